@@ -1,0 +1,71 @@
+#include "client/cache.h"
+
+#include "client/connection.h"
+#include "client/offer.h"
+#include "client/session.h"
+#include "client/wire.h"
+#include "core/base/status.h"
+
+namespace kvdepot::client {
+
+Cache::Cache(std::shared_ptr<Connection> connection, std::unique_ptr<Offer> offer,
+             std::unique_ptr<cuda::StreamWatcher> watcher, std::shared_ptr<void> memory_owner)
+    : Finder(std::move(connection), offer->key_space.Serialize()),
+      offer_(std::move(offer)),
+      watcher_(std::move(watcher)),
+      layers_(CountSteps(offer_->pools)),
+      memory_owner_(std::move(memory_owner)) {}
+
+Cache::~Cache() {
+  if (Detach().ok() || !on_gpu()) return;
+  // An allocator would hand the memory out again while the daemon may still write to it.
+  connection_->Warn("the daemon is stalled with KV memory mapped, so that memory is not freed");
+  static_cast<void>(std::make_unique<std::shared_ptr<void>>(std::move(memory_owner_)).release());
+}
+
+absl::StatusOr<std::shared_ptr<Transfer>> Cache::Start(Direction direction,
+                                                       const Request& request) {
+  KVDEPOT_RETURN_IF_ERROR(connection_->CheckUsable());
+  if (detached_) return FailedPrecondition("the cache is detached");
+  KVDEPOT_RETURN_IF_ERROR(request.prompt.Check());
+  KVDEPOT_RETURN_IF_ERROR(CheckSlots(
+      request.slots, offer_->pools,
+      {.begin = request.skip_tokens, .end = static_cast<uint32_t>(request.prompt.tokens.size())}));
+
+  v1::TransferRequest message;
+  v1::Start& start = *message.mutable_start();
+  ToWire(request.prompt, *start.mutable_prompt());
+  for (const Slots& slots : request.slots) {
+    v1::Slots& wire = *start.add_slots();
+    ToWire(slots.values(),
+           slots.per_block() ? *wire.mutable_block_ids() : *wire.mutable_slot_mapping());
+  }
+  start.set_skip_tokens(request.skip_tokens);
+  start.set_lease(request.lease);
+
+  const std::shared_ptr<Session> session = connection_->GetSession(*offer_);
+  const std::shared_ptr<CounterSlot> slot = session ? session->NewSlot() : nullptr;
+  std::shared_ptr<Transfer> transfer =
+      OwnInThisProcess(new Transfer(shared_from_this(), direction, slot));
+  if (slot) {
+    start.set_attachment(session->attachment());
+    start.mutable_counters()->set_index(slot->index());
+    start.mutable_counters()->set_serial(slot->serial());
+  }
+  KVDEPOT_RETURN_IF_ERROR(CheckSize(message, "tokens and slots"));
+  KVDEPOT_RETURN_IF_ERROR(transfer->Release(request.released, request.stream));
+  if (slot && !session->link().Start(direction, message).ok()) slot->Withdraw();
+  return transfer;
+}
+
+absl::Status Cache::Detach() {
+  detached_ = true;
+  KVDEPOT_RETURN_IF_ERROR(connection_->Remove(*offer_));
+  std::shared_ptr<void> let_go;  // after the lock, since it may run any code
+  const std::lock_guard lock(detach_mutex_);
+  let_go = std::move(memory_owner_);
+  offer_->buffers.clear();
+  return absl::OkStatus();
+}
+
+}  // namespace kvdepot::client

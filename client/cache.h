@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/finder.h"
+#include "client/transfer.h"
+#include "core/base/basics.h"
+#include "core/keys/prompt.h"
+#include "core/layout/slots.h"
+#include "cuda/worker.h"
+
+namespace kvdepot::client {
+
+struct Offer;
+
+// What to copy. Nothing in it is used after the call that it is passed to.
+struct Request {
+  Prompt prompt;
+  // One for each pool, or one for all.
+  std::vector<Slots> slots;
+  // Leading tokens whose slots are neither read nor written.
+  uint32_t skip_tokens = 0;
+  // From Lease::HandOver().
+  uint64_t lease = 0;
+  // As for Transfer::Release(). Start a layerwise store with 0.
+  uint32_t released = kAllLayers;
+  cuda::StreamHandle stream = 0;
+};
+
+// A worker's KV memory, attached to the daemon. Its transfers keep it alive. Thread-safe.
+class Cache : public Finder, public std::enable_shared_from_this<Cache>, Immovable {
+ public:
+  // Detaches.
+  ~Cache();
+
+  // The layers of the deepest pool.
+  uint32_t layers() const { return layers_; }
+  bool on_gpu() const { return watcher_ != nullptr; }
+
+  // Both return at once. They fail only on bad arguments, and then before anything is copied.
+  absl::StatusOr<std::shared_ptr<Transfer>> Store(const Request& request) {
+    return Start(Direction::kStore, request);
+  }
+  absl::StatusOr<std::shared_ptr<Transfer>> Retrieve(const Request& request) {
+    return Start(Direction::kRetrieve, request);
+  }
+  absl::StatusOr<std::shared_ptr<Transfer>> Start(Direction direction, const Request& request);
+
+  // Cancels the transfers in flight. OK once the daemon has unmapped the memory, which may then be
+  // freed. After DeadlineExceeded it may not; call this again.
+  absl::Status Detach();
+
+ private:
+  friend class Client;
+  friend class Transfer;
+
+  Cache(std::shared_ptr<Connection> connection, std::unique_ptr<Offer> offer,
+        std::unique_ptr<cuda::StreamWatcher> watcher, std::shared_ptr<void> memory_owner);
+
+  const std::unique_ptr<Offer> offer_;
+  const std::unique_ptr<cuda::StreamWatcher> watcher_;
+  const uint32_t layers_;
+  std::atomic<bool> detached_ = false;
+  std::mutex detach_mutex_;
+  std::shared_ptr<void> memory_owner_;  // guarded by detach_mutex_
+};
+
+}  // namespace kvdepot::client

@@ -1,0 +1,61 @@
+// kvdepot: the command line.
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "client/cli/bench.h"
+#include "client/cli/status.h"
+#include "core/base/unix_socket.h"
+#include "core/base/version.h"
+
+namespace kvdepot::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+
+int Main(int argc, char** argv) {
+  CLI::App app("Looks at kvdepotd, and measures it.", "kvdepot");
+  app.set_version_flag("--version", std::string("kvdepot ") + kVersion);
+  app.require_subcommand(1);
+  std::string socket;
+  bool json = false;
+  const auto add_common = [&](CLI::App* command, const std::string& socket_help) {
+    command->add_option("--socket", socket, socket_help)->envname(kSocketVariable)->type_name("PATH");
+    command->add_flag("--json", json, "Print JSON");
+  };
+
+  CLI::App* status = app.add_subcommand("status", "Show what the daemon holds and who is attached");
+  add_common(status, "The daemon's socket. Default: this user's daemon, else root's");
+  status->footer("Exits with 0 once the daemon serves, and with 1 if it does not.");
+
+  BenchOptions options;
+  CLI::App* bench = app.add_subcommand("bench", "Time the reference workload beside its ceiling");
+  add_common(bench, "Measure this daemon, evicting what it holds. Default: start a private one");
+  bench->add_option("--device", options.device, "Where the KV is. auto: a GPU if there is one")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str();
+  bench->add_option("--rounds", options.rounds, "Timed rounds of each test")
+      ->check(CLI::Range(1, 1000))
+      ->capture_default_str();
+  bench->add_option("--layers", options.layers, "Layers of the model. Memory use follows")
+      ->check(CLI::Range(1, 256))
+      ->capture_default_str();
+  bench->footer("Needs about 8 GiB of free memory. Example: kvdepot bench --device cpu --json");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadUsage;
+  }
+  options.socket = socket;
+  const absl::Status result = *status ? PrintStatus(socket, json) : PrintBench(options, json);
+  if (result.ok()) return 0;
+  std::cerr << "kvdepot: " << result.message() << "\n";
+  return kFailed;
+}
+
+}  // namespace
+}  // namespace kvdepot::cli
+
+int main(int argc, char** argv) { return kvdepot::cli::Main(argc, argv); }

@@ -1,0 +1,50 @@
+#include "client/client.h"
+
+#include "client/connection.h"
+#include "client/offer.h"
+#include "core/base/status.h"
+
+namespace kvdepot::client {
+
+absl::StatusOr<Client> Client::Connect(Options options) {
+  KVDEPOT_ASSIGN_OR_RETURN(auto connection, Connection::Open(std::move(options)));
+  return Client(std::move(connection));
+}
+
+absl::StatusOr<std::shared_ptr<Cache>> Client::Attach(AttachOptions options) const {
+  KVDEPOT_RETURN_IF_ERROR(connection_->CheckUsable());
+  auto offer = std::make_unique<Offer>();
+  KVDEPOT_ASSIGN_OR_RETURN(*offer, Offer::Of(options.identity, options.pools));
+  offer->attach.set_only_full_chunks(!options.save_unfull_chunk);
+  std::unique_ptr<cuda::StreamWatcher> watcher;
+  if (const std::string& uuid = offer->attach.device_uuid(); !uuid.empty()) {
+    KVDEPOT_ASSIGN_OR_RETURN(watcher, cuda::StreamWatcher::Create(uuid));
+  }
+  KVDEPOT_RETURN_IF_ERROR(connection_->Add(*offer));
+  return OwnInThisProcess(
+      new Cache(connection_, std::move(offer), std::move(watcher), std::move(options.memory_owner)));
+}
+
+absl::StatusOr<Finder> Client::NewFinder(std::string key_space) const {
+  KVDEPOT_RETURN_IF_ERROR(KeySpace::Parse(key_space).status());
+  return Finder(connection_, std::move(key_space));
+}
+
+absl::StatusOr<v1::StatusResponse> Client::Status() const {
+  KVDEPOT_ASSIGN_OR_RETURN(const std::shared_ptr<Link> link, connection_->GetLink());
+  return link->Status();
+}
+
+absl::StatusOr<uint64_t> Client::Clear(const std::optional<std::string>& model) const {
+  KVDEPOT_ASSIGN_OR_RETURN(const std::shared_ptr<Link> link, connection_->GetLink());
+  v1::ClearRequest request;
+  if (model) request.set_model(*model);
+  KVDEPOT_ASSIGN_OR_RETURN(
+      const v1::ClearResponse response,
+      link->Clear(request, Clock::now() + connection_->options().transfer_timeout));
+  return response.chunks();
+}
+
+absl::Status Client::Close() const { return connection_->Close(); }
+
+}  // namespace kvdepot::client

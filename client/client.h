@@ -1,0 +1,61 @@
+// The C++ client library. docs/clients.md has an example.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cache.h"
+#include "client/finder.h"
+#include "client/options.h"
+#include "client/shared_buffer.h"
+#include "client/tensor.h"
+#include "core/keys/identity.h"
+#include "kvdepot/v1/depot.pb.h"
+
+namespace kvdepot::client {
+
+struct AttachOptions {
+  Identity identity;
+  std::vector<Pool> pools;
+  // If false, a store leaves out the tokens after the last full chunk.
+  bool save_unfull_chunk = true;
+  // Whatever keeps GPU tensors alive. It is held until the daemon has unmapped them.
+  std::shared_ptr<void> memory_owner = {};
+};
+
+// A handle on the daemon at one socket, whichever process that is at the time. It works with no
+// daemon there: lookups then miss, and it attaches again by itself when one appears.
+//
+// Copies share one connection. Thread-safe. Must be made after any fork.
+class Client {
+ public:
+  static absl::StatusOr<Client> Connect(Options options = {});
+
+  // Shares KV memory with the daemon. Fails on bad arguments, or if the daemon cannot map it.
+  absl::StatusOr<std::shared_ptr<Cache>> Attach(AttachOptions options) const;
+
+  // `key_space` is from a Cache, in this process or another.
+  absl::StatusOr<Finder> NewFinder(std::string key_space) const;
+
+  // These need a daemon.
+  absl::StatusOr<v1::StatusResponse> Status() const;
+  // Forgets one model's chunks, or all. Returns how many went.
+  absl::StatusOr<uint64_t> Clear(const std::optional<std::string>& model = std::nullopt) const;
+
+  // Detaches every cache and disconnects, without waiting for the last handle to go.
+  absl::Status Close() const;
+
+ private:
+  explicit Client(std::shared_ptr<Connection> connection) : connection_(std::move(connection)) {}
+
+  std::shared_ptr<Connection> connection_;
+};
+
+// The status with the field names of the .proto, and numbers as numbers.
+std::string ToJson(const v1::StatusResponse& status);
+
+}  // namespace kvdepot::client

@@ -1,0 +1,66 @@
+#include "client/finder.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "client/connection.h"
+#include "client/wire.h"
+#include "core/base/status.h"
+
+namespace kvdepot::client {
+namespace {
+
+struct Answer {
+  // One hit for each prompt.
+  v1::LookupResponse response;
+  std::shared_ptr<Link> link;
+};
+
+absl::StatusOr<Answer> Ask(Connection& connection, const std::string& key_space,
+                           std::span<const Prompt> prompts, uint32_t lease_ms) {
+  KVDEPOT_RETURN_IF_ERROR(connection.CheckUsable());
+  v1::LookupRequest request;
+  if (!prompts.empty()) request.set_key_space(key_space);
+  request.set_lease_ms(lease_ms);
+  for (const Prompt& prompt : prompts) {
+    KVDEPOT_RETURN_IF_ERROR(prompt.Check());
+    ToWire(prompt, *request.add_prompts());
+  }
+  KVDEPOT_RETURN_IF_ERROR(CheckSize(request, "prompts"));
+
+  Answer answer{.response = {}, .link = connection.GetLink().value_or(nullptr)};
+  if (answer.link) answer.response = answer.link->Lookup(request).value_or(v1::LookupResponse());
+  while (answer.response.hits_size() < request.prompts_size()) answer.response.add_hits();
+  return answer;
+}
+
+}  // namespace
+
+absl::StatusOr<uint32_t> Finder::Lookup(const Prompt& prompt) const {
+  KVDEPOT_ASSIGN_OR_RETURN(const Answer answer, Ask(*connection_, key_space_, {&prompt, 1}, 0));
+  return answer.response.hits(0).tokens();
+}
+
+absl::StatusOr<std::vector<uint32_t>> Finder::LookupBatch(std::span<const Prompt> prompts) const {
+  KVDEPOT_ASSIGN_OR_RETURN(const Answer answer, Ask(*connection_, key_space_, prompts, 0));
+  std::vector<uint32_t> tokens;
+  for (const v1::Hit& hit : answer.response.hits()) tokens.push_back(hit.tokens());
+  return tokens;
+}
+
+absl::StatusOr<std::vector<std::shared_ptr<Lease>>> Finder::LeaseBatch(
+    std::span<const Prompt> prompts, Duration time) const {
+  const int64_t ms = std::chrono::ceil<std::chrono::milliseconds>(time).count();
+  if (ms <= 0 || ms > std::numeric_limits<uint32_t>::max()) {
+    return InvalidArgument("a lease's ttl must be above 0 and at most 49 days");
+  }
+  KVDEPOT_ASSIGN_OR_RETURN(const Answer answer,
+                           Ask(*connection_, key_space_, prompts, static_cast<uint32_t>(ms)));
+  std::vector<std::shared_ptr<Lease>> leases;
+  for (const v1::Hit& hit : answer.response.hits()) {
+    leases.push_back(std::make_shared<Lease>(hit.tokens(), hit.lease(), answer.link));
+  }
+  return leases;
+}
+
+}  // namespace kvdepot::client

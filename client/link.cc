@@ -1,0 +1,263 @@
+#include "client/link.h"
+
+#include <grpcpp/create_channel_posix.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <optional>
+
+#include "client/rpc_stream.h"
+#include "core/base/limits.h"
+#include "core/base/process.h"
+#include "core/base/status.h"
+#include "core/base/unix_socket.h"
+#include "kvdepot/v1/depot.grpc.pb.h"
+
+namespace kvdepot::client {
+namespace {
+
+using Stub = v1::Depot::Stub;
+
+// What each call spends on seeing whether a stalled daemon has come back.
+constexpr auto kStalledPatience = std::chrono::milliseconds(2);
+
+absl::StatusOr<Packet> Exchange(int socket, std::string_view bytes,
+                                std::span<const int> descriptors, Deadline deadline) {
+  KVDEPOT_RETURN_IF_ERROR(SendPacket(socket, bytes, descriptors));
+  for (pollfd reply{.fd = socket, .events = POLLIN, .revents = 0}; reply.revents == 0;) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now()).count();
+    if (left <= 0) return absl::DeadlineExceededError("the daemon did not answer");
+    poll(&reply, 1, static_cast<int>(std::min<int64_t>(left, 1000)));
+  }
+  return ReceivePacket(socket);
+}
+
+struct Sockets {
+  UniqueFd descriptors;
+  UniqueFd rpc;
+  UniqueFd daemon_pidfd;
+  uint64_t ticket = 0;
+};
+
+absl::StatusOr<Sockets> Greet(const std::string& path, Deadline deadline) {
+  Sockets sockets;
+  KVDEPOT_ASSIGN_OR_RETURN(sockets.descriptors, NewUnixSocket(SOCK_SEQPACKET));
+  KVDEPOT_RETURN_IF_ERROR(ConnectUnixSocket(sockets.descriptors.get(), DescriptorSocketPath(path)));
+  KVDEPOT_ASSIGN_OR_RETURN(sockets.rpc, NewUnixSocket(SOCK_STREAM));
+  KVDEPOT_ASSIGN_OR_RETURN(const UniqueFd own_pidfd, OpenOwnPidfd());
+  KVDEPOT_ASSIGN_OR_RETURN(Packet reply,
+                           Exchange(sockets.descriptors.get(), kHelloPacket,
+                                    std::array{own_pidfd.get(), sockets.rpc.get()}, deadline));
+  if (reply.bytes.size() != sizeof(sockets.ticket) || reply.descriptors.size() != 1) {
+    return absl::UnavailableError(absl::StrCat("what answers at ", path, " is not kvdepotd"));
+  }
+  std::memcpy(&sockets.ticket, reply.bytes.data(), sizeof(sockets.ticket));
+  sockets.daemon_pidfd = std::move(reply.descriptors[0]);
+  KVDEPOT_RETURN_IF_ERROR(ConnectUnixSocket(sockets.rpc.get(), path));
+  return sockets;
+}
+
+std::unique_ptr<Stub> StubOn(UniqueFd socket) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  return v1::Depot::NewStub(
+      grpc::CreateCustomInsecureChannelFromFd("kvdepotd", socket.Release(), arguments));
+}
+
+class GrpcAttachStream final : public Link::AttachStream {
+ public:
+  GrpcAttachStream(Link& link, Stub& stub) : link_(link), stream_(stub, &Stub::PrepareAsyncAttach) {}
+
+  absl::Status Attach(v1::Attach attach, Deadline deadline) {
+    v1::AttachRequest request;
+    *request.mutable_attach() = std::move(attach);
+    KVDEPOT_ASSIGN_OR_RETURN(const v1::AttachResponse response, Call(request, deadline));
+    attachment_ = response.attached().attachment();
+    return absl::OkStatus();
+  }
+
+  uint64_t attachment() const override { return attachment_; }
+
+  absl::Status Detach(Deadline deadline) override {
+    v1::AttachRequest request;
+    request.mutable_detach();
+    return Call(request, deadline).status();
+  }
+
+ private:
+  absl::StatusOr<v1::AttachResponse> Call(const v1::AttachRequest& request, Deadline deadline) {
+    absl::StatusOr<v1::AttachResponse> response = stream_.Call(request, deadline);
+    const absl::Status& status = response.status();
+    if (absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status) ||
+        absl::IsCancelled(status)) {
+      link_.Break();
+    }
+    return response;
+  }
+
+  Link& link_;
+  RpcStream<v1::AttachRequest, v1::AttachResponse> stream_;
+  uint64_t attachment_ = 0;
+};
+
+// A stream that is opened at its first use, since it takes a thread in the daemon.
+template <typename Request, typename Response>
+struct LazyStream {
+  std::timed_mutex mutex;
+  std::optional<RpcStream<Request, Response>> stream;
+
+  template <typename Prepare>
+  RpcStream<Request, Response>& Get(Stub& stub, Prepare prepare) {
+    return stream ? *stream : stream.emplace(stub, prepare);
+  }
+};
+
+class GrpcLink final : public Link {
+ public:
+  GrpcLink(Sockets sockets, UniqueFd rpc_for_grpc, Duration timeout)
+      : sockets_(std::move(sockets)), timeout_(timeout), stub_(StubOn(std::move(rpc_for_grpc))) {}
+
+  ~GrpcLink() override { ShutSockets(); }
+
+  absl::StatusOr<std::unique_ptr<AttachStream>> Attach(v1::Attach attach,
+                                                       std::span<const int> descriptors,
+                                                       Deadline deadline) override {
+    while (!descriptors.empty()) {
+      const size_t now = std::min(descriptors.size(), kMaxDescriptorsPerPacket);
+      const absl::Status sent =
+          Exchange(descriptor_socket(), kMemoryPacket, descriptors.first(now), deadline).status();
+      if (!sent.ok()) {
+        Break();
+        return sent;
+      }
+      descriptors = descriptors.subspan(now);
+    }
+    attach.set_ticket(sockets_.ticket);
+    auto stream = std::make_unique<GrpcAttachStream>(*this, *stub_);
+    KVDEPOT_RETURN_IF_ERROR(stream->Attach(std::move(attach), deadline));
+    return stream;
+  }
+
+  absl::StatusOr<v1::LookupResponse> Lookup(const v1::LookupRequest& request) override {
+    KVDEPOT_RETURN_IF_ERROR(CheckNotStalled());
+    const Deadline deadline = Clock::now() + timeout_;
+    const std::unique_lock lock(lookups_.mutex, deadline);
+    if (!lock || stalled_) return Stalled();
+    absl::StatusOr<v1::LookupResponse> response = LookupStream().Call(request, deadline);
+    Note(response.status());
+    return response;
+  }
+
+  absl::Status Start(Direction direction, const v1::TransferRequest& request) override {
+    KVDEPOT_RETURN_IF_ERROR(CheckNotStalled());
+    const bool store = direction == Direction::kStore;
+    auto& lazy = store ? stores_ : retrieves_;
+    const Deadline deadline = Clock::now() + timeout_;
+    const std::unique_lock lock(lazy.mutex, deadline);
+    if (!lock) return Stalled();
+    auto& stream =
+        lazy.Get(*stub_, store ? &Stub::PrepareAsyncStoreLayer : &Stub::PrepareAsyncRetrieveLayer);
+    absl::Status status = stream.StartWrite(request, deadline);
+    if (status.ok()) status = stream.AwaitWrite(deadline);
+    Note(status);
+    return status;
+  }
+
+  absl::StatusOr<v1::StatusResponse> Status() override {
+    return Unary<v1::StatusResponse>(&Stub::Status, v1::StatusRequest(), Clock::now() + timeout_);
+  }
+
+  absl::StatusOr<v1::ClearResponse> Clear(const v1::ClearRequest& request,
+                                          Deadline deadline) override {
+    return Unary<v1::ClearResponse>(&Stub::Clear, request, deadline);
+  }
+
+  void MarkStalled() override { stalled_ = true; }
+  void Break() override { ShutSockets(); }
+  bool broken() const override { return broken_; }
+  int daemon_pidfd() const override { return sockets_.daemon_pidfd.get(); }
+  int descriptor_socket() const override { return sockets_.descriptors.get(); }
+
+ private:
+  static absl::Status Stalled() { return absl::DeadlineExceededError("the daemon is stalled"); }
+
+  void ShutSockets() {
+    broken_ = true;
+    shutdown(sockets_.rpc.get(), SHUT_RDWR);
+    shutdown(sockets_.descriptors.get(), SHUT_RDWR);
+  }
+
+  RpcStream<v1::LookupRequest, v1::LookupResponse>& LookupStream() {
+    return lookups_.Get(*stub_, &Stub::PrepareAsyncLookup);
+  }
+
+  // Requests are checked before they are sent, so any error but lateness means a lost daemon.
+  void Note(const absl::Status& status) {
+    if (absl::IsDeadlineExceeded(status)) {
+      MarkStalled();
+    } else if (!status.ok()) {
+      Break();
+    }
+  }
+
+  // The stall is over once a lookup has been answered: the overdue one, or else an empty one.
+  absl::Status CheckNotStalled() {
+    if (!stalled_) return absl::OkStatus();
+    const Deadline deadline = Clock::now() + kStalledPatience;
+    const std::unique_lock lock(lookups_.mutex, deadline);
+    if (!lock) return Stalled();
+    auto& stream = LookupStream();
+    const absl::StatusOr<v1::LookupResponse> late =
+        stream.asking() ? stream.AwaitResponse(deadline) : stream.Call({}, deadline);
+    Note(late.status());
+    KVDEPOT_RETURN_IF_ERROR(late.status());
+
+    v1::LookupRequest unwanted;
+    for (const v1::Hit& hit : late->hits()) {
+      if (hit.lease() != 0) unwanted.add_release(hit.lease());
+    }
+    const absl::Status status = unwanted.release().empty()
+                                    ? absl::OkStatus()
+                                    : stream.Call(unwanted, Clock::now() + timeout_).status();
+    stalled_ = false;
+    Note(status);
+    return status;
+  }
+
+  template <typename Response, typename Method, typename Request>
+  absl::StatusOr<Response> Unary(Method method, const Request& request, Deadline deadline) {
+    grpc::ClientContext context;
+    context.set_deadline(std::chrono::system_clock::now() + (deadline - Clock::now()));
+    Response response;
+    KVDEPOT_RETURN_IF_ERROR(FromGrpc((*stub_.*method)(&context, request, &response)));
+    return response;
+  }
+
+  const Sockets sockets_;
+  const Duration timeout_;
+  const std::unique_ptr<Stub> stub_;
+  std::atomic<bool> broken_ = false;
+  std::atomic<bool> stalled_ = false;
+  LazyStream<v1::LookupRequest, v1::LookupResponse> lookups_;
+  LazyStream<v1::TransferRequest, v1::TransferResponse> stores_;
+  LazyStream<v1::TransferRequest, v1::TransferResponse> retrieves_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Link>> Link::Open(const std::string& path, Duration timeout) {
+  // A channel on a socket of our own never reconnects. That is as it should be: attachments die
+  // with the daemon, and gRPC's backoff would keep a new one waiting for seconds.
+  KVDEPOT_ASSIGN_OR_RETURN(Sockets sockets, Greet(path, Clock::now() + timeout));
+  UniqueFd rpc_for_grpc(fcntl(sockets.rpc.get(), F_DUPFD_CLOEXEC, 0));
+  if (!rpc_for_grpc.valid()) return SystemError("cannot duplicate the socket");
+  return std::make_shared<GrpcLink>(std::move(sockets), std::move(rpc_for_grpc), timeout);
+}
+
+}  // namespace kvdepot::client

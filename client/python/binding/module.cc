@@ -1,0 +1,112 @@
+// kvdepot._native: the client and shared memory. _native.pyi is its manual.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+
+#include "client/client.h"
+#include "client/python/binding/arguments.h"
+#include "client/python/binding/caches.h"
+#include "client/python/binding/calls.h"
+#include "client/python/binding/transfers.h"
+#include "core/base/version.h"
+#include "cuda/device.h"
+
+namespace kvdepot::python {
+namespace {
+
+using nb::literals::operator""_a;
+using Client = Share<client::Client>;
+
+Client Connect(nb::handle socket, nb::handle call_timeout, nb::handle transfer_timeout) {
+  client::Options options{.socket = ReadName(socket, "socket")};
+  options.call_timeout = ReadSeconds(call_timeout, "call_timeout").value_or(options.call_timeout);
+  options.transfer_timeout =
+      ReadSeconds(transfer_timeout, "transfer_timeout").value_or(options.transfer_timeout);
+  options.interrupted = [] {
+    const nb::gil_scoped_acquire held;
+    return PyErr_CheckSignals() != 0;
+  };
+  return Client(
+      std::make_shared<client::Client>(Call([&] { return client::Client::Connect(options); })));
+}
+
+Shard ReadShard(nb::handle shard, const char* name) {
+  if (!nb::isinstance<nb::sequence>(shard) || nb::len(shard) != 2) {
+    throw std::invalid_argument(std::string(name) + " must be (rank, size)");
+  }
+  return {.rank = ReadCount(shard[0], name), .count = ReadCount(shard[1], name)};
+}
+
+Cache Attach(const Client& self, const nb::str& model, const nb::list& layers,
+             const nb::str& layout, nb::handle chunk_size, bool save_unfull_chunk,
+             nb::handle block_size, const nb::str& revision, nb::handle tensor_parallel,
+             nb::handle pipeline_parallel, const nb::object& current_stream) {
+  const auto owners = std::make_shared<std::vector<nb::ndarray<>>>();
+  client::Pool pool{.layout = ReadName(layout, "layout"),
+                    .layers = {},
+                    .block_size = ReadCount(block_size, "block_size")};
+  for (const nb::handle layer : layers) {
+    const size_t index = pool.layers.size();
+    std::vector<client::Tensor>& tensors = pool.layers.emplace_back();
+    for (const nb::handle tensor : layer) tensors.push_back(ReadTensor(tensor, index, *owners));
+  }
+  client::AttachOptions options{
+      .identity = {.model = ReadName(model, "model"),
+                   .revision = ReadName(revision, "revision"),
+                   .tensor_parallel = ReadShard(tensor_parallel, "tensor_parallel"),
+                   .pipeline_parallel = ReadShard(pipeline_parallel, "pipeline_parallel"),
+                   .chunk_size = ReadCount(chunk_size, "chunk_size")},
+      .pools = {std::move(pool)},
+      .save_unfull_chunk = save_unfull_chunk,
+      .memory_owner = owners};
+  return {Call([&] { return self->Attach(std::move(options)); }), current_stream};
+}
+
+nb::object SharedBytes(size_t size) {
+  using Owner = std::shared_ptr<client::SharedBuffer>;
+  auto* buffer = new Owner(Call([&] { return client::SharedBuffer::Create(size); }));
+  const nb::capsule owner(buffer, [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  return nb::ndarray<nb::numpy, uint8_t>((*buffer)->data(), {size}, owner).cast();
+}
+
+void Bind(nb::module_& module) {
+  nb::set_leak_warnings(false);  // a cache may well live until the process exits
+  module.attr("VERSION") = kVersion;
+  module.attr("BUILT_WITH_CUDA") = cuda::IsBuilt();
+  const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
+  const nb::exception<SlotsHeld> slots_held(module, "SlotsHeld", error);
+  module.def("shared_bytes", SharedBytes, "size"_a);
+  BindTransfers(module);
+  BindCaches(module);
+
+  module.def("connect", Connect, "socket"_a.none(), "call_timeout"_a.none(),
+             "transfer_timeout"_a.none());
+  nb::class_<Client>(module, "Client")
+      .def("attach", Attach, "model"_a, "layers"_a, "layout"_a, "chunk_size"_a.none(),
+           "save_unfull_chunk"_a, "block_size"_a, "revision"_a, "tensor_parallel"_a.none(),
+           "pipeline_parallel"_a.none(), "current_stream"_a.none())
+      .def(
+          "finder",
+          [](const Client& self, nb::handle key_space) {
+            const std::string bytes = ReadName(key_space, "key_space");
+            return Finder{Share(
+                std::make_shared<client::Finder>(Call([&] { return self->NewFinder(bytes); })))};
+          },
+          "key_space"_a)
+      .def("status_json",
+           [](const Client& self) { return client::ToJson(Call([&] { return self->Status(); })); })
+      .def(
+          "clear",
+          [](const Client& self, nb::handle model) {
+            const auto name = model.is_none() ? std::nullopt : std::optional(ReadName(model, "model"));
+            return Call([&] { return self->Clear(name); });
+          },
+          "model"_a.none())
+      .def("close", [](const Client& self) { Call([&] { return self->Close(); }, CheckSlotsFree); });
+}
+
+}  // namespace
+}  // namespace kvdepot::python
+
+NB_MODULE(_native, module) { kvdepot::python::Bind(module); }

@@ -1,0 +1,31 @@
+"""The client of kvdepotd, a daemon that holds the KV cache of LLM inference workers."""
+
+from kvdepot._client import Client, connect
+from kvdepot._memory import shared_empty
+from kvdepot._native import (
+    BUILT_WITH_CUDA,
+    VERSION,
+    Cache,
+    Error,
+    Finder,
+    Layerwise,
+    Lease,
+    SlotsHeld,
+    Transfer,
+)
+
+__version__ = VERSION
+
+__all__ = [
+    "BUILT_WITH_CUDA",
+    "Cache",
+    "Client",
+    "Error",
+    "Finder",
+    "Layerwise",
+    "Lease",
+    "SlotsHeld",
+    "Transfer",
+    "connect",
+    "shared_empty",
+]

@@ -1,0 +1,114 @@
+"""The connection to the daemon."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from kvdepot import _native
+from kvdepot._memory import current_stream_of
+
+
+def connect(
+    socket: str | os.PathLike[str] | None = None,
+    *,
+    call_timeout: float | None = None,
+    transfer_timeout: float | None = None,
+) -> Client:
+    """Connects to the daemon at `socket`, or $KVDEPOT_SOCKET, or the default place.
+
+    It succeeds with no daemon there: lookups miss until one appears. Connect after any fork.
+
+    Args:
+        call_timeout: Seconds that the daemon may take to answer a lookup or to accept a transfer
+            (2). After that, calls miss at once until it answers again.
+        transfer_timeout: Seconds for an attach, a detach, and any wait that is given none (30).
+    """
+    path = None if socket is None else os.fsencode(socket)
+    return Client(_native.connect(path, call_timeout, transfer_timeout))
+
+
+class Client:
+    """A handle on the daemon at one socket, whichever process that is at the time."""
+
+    def __init__(self, native: _native.Client) -> None:
+        self._native = native
+
+    def attach(
+        self,
+        model: str,
+        kv: Any,
+        layout: str = "kv block token head dim",
+        *,
+        chunk_size: int = 256,
+        save_unfull_chunk: bool = True,
+        block_size: int | None = None,
+        revision: str = "",
+        tensor_parallel: tuple[int, int] = (0, 1),
+        pipeline_parallel: tuple[int, int] = (0, 1),
+        stream: Callable[[], int] | None = None,
+    ) -> _native.Cache:
+        """Shares KV memory with the daemon, and keeps it alive until it is detached.
+
+        Args:
+            model: With `revision`, a name that changes whenever the weights do.
+            kv: For each layer a tensor, or a (K, V) pair; or one tensor with a `layer` axis. They
+                are on one GPU, or come from `shared_empty`.
+            layout: The axes of each tensor, from kv, block, token, head, dim and layer.
+            chunk_size: Tokens that are stored, found and evicted together.
+            save_unfull_chunk: Whether to keep the tokens after the last full chunk too.
+            block_size: Tokens in a block, for a layout with no token axis.
+            tensor_parallel: This worker's (rank, size). Ranks with equal bytes give the same.
+            pipeline_parallel: Likewise.
+            stream: Gives the CUDA stream that the engine is working on, as an integer. By default
+                torch's current stream for torch tensors, and else the default stream.
+        """
+        for name, text in ("model", model), ("revision", revision), ("layout", layout):
+            if not isinstance(text, str):
+                raise ValueError(f"{name} must be a str, not {type(text).__name__}")
+        layers = _layers_of(kv, layout)
+        return self._native.attach(
+            model,
+            layers,
+            layout,
+            chunk_size,
+            bool(save_unfull_chunk),
+            block_size or 0,
+            revision,
+            tensor_parallel,
+            pipeline_parallel,
+            stream or next((current_stream_of(t) for layer in layers for t in layer), None),
+        )
+
+    def finder(self, key_space: bytes) -> _native.Finder:
+        """Lookups for a process that has no KV memory, given a worker's `Cache.key_space`."""
+        return self._native.finder(key_space)
+
+    def status(self) -> dict[str, Any]:
+        """What `kvdepot status --json` prints. Raises Error if there is no daemon."""
+        status: dict[str, Any] = json.loads(self._native.status_json())
+        return status
+
+    def clear(self, model: str | None = None) -> int:
+        """Forgets one model's chunks, or all, and returns how many went."""
+        return self._native.clear(model)
+
+    def close(self) -> None:
+        """Detaches every cache and disconnects."""
+        self._native.close()
+
+    def __enter__(self) -> Client:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _layers_of(kv: Any, layout: str) -> list[list[Any]]:
+    if hasattr(kv, "__dlpack__") and "layer" in layout:
+        return [[kv]]
+    if not isinstance(kv, Iterable):
+        raise ValueError(f"kv must be a list of layers, not {type(kv).__name__}")
+    return [list(layer) if isinstance(layer, list | tuple) else [layer] for layer in kv]

@@ -1,0 +1,171 @@
+#include "client/transfer.h"
+
+#include <algorithm>
+
+#include "client/cache.h"
+#include "client/connection.h"
+#include "client/session.h"
+#include "core/base/status.h"
+
+namespace kvdepot::client {
+namespace {
+
+// A daemon that dies cannot wake anyone, so a sleeper looks this often.
+constexpr auto kLivenessInterval = std::chrono::milliseconds(20);
+
+TokenRange TokensOf(const TransferCounters& counters) {
+  return {.begin = counters.first_token, .end = counters.end_token};
+}
+
+}  // namespace
+
+Transfer::Transfer(std::shared_ptr<Cache> cache, Direction direction,
+                   std::shared_ptr<CounterSlot> slot)
+    : cache_(std::move(cache)), direction_(direction), slot_(std::move(slot)) {}
+
+Transfer::~Transfer() {
+  const std::shared_ptr<CounterSlot> live = slot();
+  if (!live) return;
+  RequestCancel(*live);
+  const Deadline patience = Clock::now() + cache_->connection_->options().call_timeout;
+  for (bool warned = false; slot() && !reported_slots_held_ && !NoteEnd(*live, true);) {
+    live->counters().Await(kProgressEnded, Clock::now() + kLivenessInterval);
+    if (Clock::now() > patience && !std::exchange(warned, true)) {
+      cache_->connection_->Warn("waiting for a stalled daemon to end a retrieve that was dropped");
+    }
+  }
+}
+
+absl::Status Transfer::Release(uint32_t layers, cuda::StreamHandle stream) {
+  KVDEPOT_RETURN_IF_ERROR(cache_->connection_->CheckProcess());
+  const std::shared_ptr<CounterSlot> live = slot();
+  if (!live || layers == 0) return absl::OkStatus();
+  if (!cache_->watcher_) {
+    live->Release(layers);
+    return absl::OkStatus();
+  }
+  const Connection* connection = cache_->connection_.get();
+  cache_->watcher_->After(stream, live.get(), [live, layers, connection](const absl::Status& status) {
+    if (status.ok()) {
+      live->Release(layers);
+    } else {
+      connection->Warn(absl::StrCat("cancelled a transfer: ", status.message()));
+      live->Decide(Verdict::kCancel);
+    }
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TokenRange> Transfer::WaitForAccept(std::optional<Duration> timeout) {
+  KVDEPOT_RETURN_IF_ERROR(Await(kProgressAccepted, timeout, Clock::now()));
+  const std::shared_ptr<CounterSlot> live = slot();
+  return live ? TokensOf(live->counters()) : result().copied;
+}
+
+absl::StatusOr<bool> Transfer::WaitForLayers(uint32_t layers, std::optional<Duration> timeout) {
+  KVDEPOT_RETURN_IF_ERROR(
+      Await(ProgressAfter(std::min(layers, cache_->layers())), timeout, Clock::now()));
+  const std::lock_guard lock(mutex_);
+  return slot_ != nullptr || succeeded_;
+}
+
+absl::StatusOr<Transfer::Result> Transfer::Wait(std::optional<Duration> timeout) {
+  const Clock::time_point began = Clock::now();
+  if (direction_ == Direction::kStore) {
+    KVDEPOT_RETURN_IF_ERROR(Await(ProgressAfter(cache_->layers()), timeout, began));
+    if (const std::shared_ptr<CounterSlot> live = slot()) live->Decide(Verdict::kCommit);
+  }
+  KVDEPOT_RETURN_IF_ERROR(Await(kProgressEnded, timeout, began));
+  return result();
+}
+
+absl::StatusOr<bool> Transfer::Poll() {
+  KVDEPOT_RETURN_IF_ERROR(cache_->connection_->CheckProcess());
+  const std::shared_ptr<CounterSlot> live = slot();
+  if (!live) return true;
+  if (direction_ == Direction::kStore &&
+      live->counters().progress == ProgressAfter(cache_->layers())) {
+    live->Decide(Verdict::kCommit);
+  }
+  return NoteEnd(*live, true);
+}
+
+absl::Status Transfer::Cancel(std::optional<Duration> timeout) {
+  KVDEPOT_RETURN_IF_ERROR(cache_->connection_->CheckProcess());
+  if (const std::shared_ptr<CounterSlot> live = slot()) RequestCancel(*live);
+  return Await(kProgressEnded, timeout, Clock::now());
+}
+
+std::shared_ptr<CounterSlot> Transfer::slot() const {
+  const std::lock_guard lock(mutex_);
+  return slot_;
+}
+
+Transfer::Result Transfer::result() const {
+  const std::lock_guard lock(mutex_);
+  return result_;
+}
+
+absl::Status Transfer::Await(uint32_t wanted, std::optional<Duration> timeout,
+                             Clock::time_point began) {
+  KVDEPOT_RETURN_IF_ERROR(cache_->connection_->CheckProcess());
+  const Options& options = cache_->connection_->options();
+  const Deadline deadline = began + timeout.value_or(options.transfer_timeout);
+  while (const std::shared_ptr<CounterSlot> live = slot()) {
+    const uint32_t progress =
+        live->counters().Await(wanted, std::min(deadline, Clock::now() + kLivenessInterval));
+    if (NoteEnd(*live, progress < wanted) || progress >= wanted) break;
+    if (options.interrupted && options.interrupted()) return absl::CancelledError("interrupted");
+
+    // A caller's own timeout says nothing about the daemon's health. The default ones do.
+    const Clock::time_point now = Clock::now();
+    if (!timeout && (now >= deadline || (now >= began + options.call_timeout && live->Withdraw()))) {
+      live->session().link().MarkStalled();
+    }
+    if (now < deadline || NoteEnd(*live, false)) continue;
+    if (direction_ == Direction::kStore) {
+      RequestCancel(*live);
+      continue;
+    }
+    const std::lock_guard lock(mutex_);
+    reported_slots_held_ = true;
+    return absl::DeadlineExceededError(
+        "the retrieve has not ended, and the daemon may still write its slots: keep them out of "
+        "use, and wait again");
+  }
+  return absl::OkStatus();
+}
+
+bool Transfer::NoteEnd(const CounterSlot& slot, bool idle) {
+  const TransferCounters& counters = slot.counters();
+  Session& session = slot.session();
+  if (session.page().state != CounterPage::State::kAttached || session.link().broken()) {
+    slot.Withdraw();
+  }
+  // In this order, since a daemon may end the transfer and then exit.
+  const bool gone = idle && session.DaemonIsGone();
+  const bool ended = counters.progress == kProgressEnded;
+  if (ended && counters.outcome == Outcome::kDone) {
+    End(true, {.copied = TokensOf(counters), .held_tokens = counters.held_tokens});
+  } else if (ended || gone) {
+    End(false, {});
+  }
+  return ended || gone;
+}
+
+void Transfer::RequestCancel(const CounterSlot& slot) {
+  if (NoteEnd(slot, false)) return;
+  if (!slot.Withdraw()) slot.Decide(Verdict::kCancel);
+  // What a store copies from here on is never committed, so there is nothing to wait for.
+  if (!NoteEnd(slot, false) && direction_ == Direction::kStore) End(false, {});
+}
+
+void Transfer::End(bool succeeded, Result result) {
+  const std::lock_guard lock(mutex_);
+  if (!slot_) return;
+  slot_ = nullptr;
+  succeeded_ = succeeded;
+  result_ = result;
+}
+
+}  // namespace kvdepot::client

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "core/base/basics.h"
+#include "cuda/worker.h"
+
+namespace kvdepot::client {
+
+class Cache;
+class CounterSlot;
+
+inline constexpr uint32_t kAllLayers = std::numeric_limits<uint32_t>::max();
+
+// A store or a retrieve that is under way. Thread-safe.
+//
+// Trouble with the daemon is not an error: the transfer ends with nothing copied. The errors of a
+// wait are
+//   DeadlineExceeded  only for a retrieve. It has NOT ended, and the daemon may still write its
+//                     slots. Keep them out of use, and wait again.
+//   Cancelled         Options::interrupted said so. The transfer carries on.
+// A wait with no timeout has Options::transfer_timeout. A store that runs out of time is abandoned.
+class Transfer : Immovable {
+ public:
+  struct Result {
+    // The tokens that a retrieve has put in place, or that a store has copied.
+    TokenRange copied = {};
+    // The prompt's leading tokens that the cache holds. 0 if the transfer did not go through.
+    uint32_t held_tokens = 0;
+  };
+
+  // Cancels it. For a retrieve, waits for the end however long that takes, unless a wait has
+  // already said DeadlineExceeded.
+  ~Transfer();
+
+  Direction direction() const { return direction_; }
+
+  // Lets the daemon touch the first `layers`: on a GPU, once the work now on `stream` has finished.
+  // Does not block.
+  absl::Status Release(uint32_t layers, cuda::StreamHandle stream = 0);
+
+  // The tokens that the daemon has set out to copy. Empty if the transfer has failed.
+  absl::StatusOr<TokenRange> WaitForAccept(std::optional<Duration> timeout = std::nullopt);
+
+  // Waits until the first `layers` have landed. False if the transfer has failed.
+  absl::StatusOr<bool> WaitForLayers(uint32_t layers,
+                                     std::optional<Duration> timeout = std::nullopt);
+
+  // Waits for the end. A store becomes visible only through this or Poll(): they vouch that its
+  // slots have not changed since they were released.
+  absl::StatusOr<Result> Wait(std::optional<Duration> timeout = std::nullopt);
+
+  // Whether it has ended. Does not wait.
+  absl::StatusOr<bool> Poll();
+
+  // Ends it early. A store's slots are free at once; a retrieve's, when this returns OK.
+  absl::Status Cancel(std::optional<Duration> timeout = std::nullopt);
+
+ private:
+  friend class Cache;
+
+  // With no slot, it has ended with nothing copied.
+  Transfer(std::shared_ptr<Cache> cache, Direction direction, std::shared_ptr<CounterSlot> slot);
+
+  // Null once the transfer has ended.
+  std::shared_ptr<CounterSlot> slot() const;
+  Result result() const;
+
+  // Returns once progress has reached `wanted` or the transfer has ended.
+  absl::Status Await(uint32_t wanted, std::optional<Duration> timeout, Clock::time_point began);
+  // Notes the end if it has come, by whichever way. `idle` allows a system call to find out.
+  bool NoteEnd(const CounterSlot& slot, bool idle);
+  void RequestCancel(const CounterSlot& slot);
+  void End(bool succeeded, Result result);
+
+  const std::shared_ptr<Cache> cache_;
+  const Direction direction_;
+
+  mutable std::mutex mutex_;
+  std::shared_ptr<CounterSlot> slot_;
+  bool succeeded_ = false;
+  Result result_;
+  bool reported_slots_held_ = false;
+};
+
+}  // namespace kvdepot::client

@@ -1,0 +1,41 @@
+// What lookups and transfers share in building their requests.
+#pragma once
+
+#include <cstring>
+#include <span>
+
+#include "core/base/limits.h"
+#include "core/base/status.h"
+#include "core/keys/prompt.h"
+#include "kvdepot/v1/depot.pb.h"
+
+namespace kvdepot::client {
+
+inline void ToWire(std::span<const uint32_t> values,
+                   google::protobuf::RepeatedField<uint32_t>& wire) {
+  if (values.empty()) return;
+  wire.Reserve(static_cast<int>(values.size()));
+  std::memcpy(wire.AddNAlreadyReserved(static_cast<int>(values.size())), values.data(),
+              values.size_bytes());
+}
+
+inline void ToWire(const Prompt& prompt, v1::Prompt& wire) {
+  ToWire(prompt.tokens, *wire.mutable_tokens());
+  if (!prompt.salt.empty()) wire.set_salt(std::string(prompt.salt));
+  if (!prompt.adapter.empty()) wire.set_adapter(std::string(prompt.adapter));
+  for (const Media& media : prompt.media) {
+    v1::Media& item = *wire.add_media();
+    item.set_position(media.position);
+    item.set_hash(media.hash);
+  }
+}
+
+// gRPC would end the whole stream over a message that is too large.
+inline absl::Status CheckSize(const google::protobuf::Message& request, const char* argument) {
+  const size_t bytes = request.ByteSizeLong();
+  if (bytes <= kMaxMessageBytes) return absl::OkStatus();
+  return InvalidArgument(argument, " would take ", bytes, " bytes, but a request may have ",
+                         kMaxMessageBytes);
+}
+
+}  // namespace kvdepot::client

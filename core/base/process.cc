@@ -1,0 +1,37 @@
+#include "core/base/process.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <sys/random.h>
+#include <sys/syscall.h>
+
+#include "core/base/status.h"
+
+namespace kvdepot {
+
+absl::StatusOr<UniqueFd> OpenOwnPidfd() {
+  UniqueFd fd(static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0)));
+  if (!fd.valid()) return SystemError("pidfd_open (kvdepot needs Linux 5.14 or later)");
+  return fd;
+}
+
+bool IsPidfd(int fd) {
+  // Signal 0 is never delivered. Only a descriptor of another kind gives EBADF.
+  return syscall(SYS_pidfd_send_signal, fd, 0, nullptr, 0) == 0 || errno != EBADF;
+}
+
+bool HasExited(int pidfd) {
+  pollfd entry{.fd = pidfd, .events = POLLIN, .revents = 0};
+  return poll(&entry, 1, 0) > 0;
+}
+
+void NameThisThread(const char* name) { pthread_setname_np(pthread_self(), name); }
+
+uint64_t RandomId() {
+  uint64_t id = 0;
+  while (getrandom(&id, sizeof(id), 0) != sizeof(id) || id == 0) {
+  }
+  return id;
+}
+
+}  // namespace kvdepot

@@ -1,0 +1,23 @@
+// Telling when another process has exited. A closed socket cannot: a forked child holds it open.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "core/base/unique_fd.h"
+
+namespace kvdepot {
+
+// A descriptor that turns readable when this process has exited, in whichever process holds it.
+absl::StatusOr<UniqueFd> OpenOwnPidfd();
+
+bool IsPidfd(int fd);
+
+// Whether the process of `pidfd` has exited, with all its threads. Does not block.
+bool HasExited(int pidfd);
+
+// Names the calling thread for `top` and debuggers. At most 15 characters.
+void NameThisThread(const char* name);
+
+// 64 bits from the kernel's generator, never 0: an id that other clients cannot guess.
+uint64_t RandomId();
+
+}  // namespace kvdepot

@@ -1,0 +1,8 @@
+#pragma once
+
+namespace kvdepot {
+
+// CMakeLists.txt and pyproject.toml read it from here.
+inline constexpr const char* kVersion = "0.1.0";
+
+}  // namespace kvdepot

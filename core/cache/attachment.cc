@@ -1,0 +1,122 @@
+#include "core/cache/attachment.h"
+
+#include "core/base/limits.h"
+#include "core/base/memory_map.h"
+#include "core/base/process.h"
+#include "core/base/status.h"
+
+namespace kvdepot {
+
+absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(AttachSpec spec, Mover& mover) {
+  if (spec.worker.size() > kMaxNameBytes) {
+    return InvalidArgument("worker is longer than ", kMaxNameBytes, " bytes");
+  }
+  std::shared_ptr<Attachment> attachment(new Attachment(spec, mover));
+  KVDEPOT_RETURN_IF_ERROR(attachment->MapMemory(spec));
+  if (spec.counter_page.valid()) {
+    KVDEPOT_RETURN_IF_ERROR(
+        WithContext(attachment->MapCounterPage(spec.counter_page.get()), "counter page"));
+  }
+  return attachment;
+}
+
+Attachment::Attachment(const AttachSpec& spec, Mover& mover)
+    : id_(RandomId()),
+      model_(spec.identity.model),
+      worker_(spec.worker),
+      save_unfull_chunk_(spec.save_unfull_chunk),
+      mover_(mover) {}
+
+absl::Status Attachment::MapMemory(const AttachSpec& spec) {
+  KVDEPOT_RETURN_IF_ERROR(CheckAllocationCount(spec.allocations.size()));
+  std::vector<uint64_t> sizes;
+  for (const SharedAllocation& allocation : spec.allocations) {
+    absl::StatusOr<std::unique_ptr<Mapping>> mapping = mover_.device().Import(allocation);
+    KVDEPOT_RETURN_IF_ERROR(WithContext(mapping.status(), "allocation ", sizes.size()));
+    addresses_.push_back((*mapping)->address());
+    sizes.push_back((*mapping)->bytes());
+    mapped_bytes_ += sizes.back();
+    mappings_.push_back(*std::move(mapping));
+  }
+  KVDEPOT_ASSIGN_OR_RETURN(pools_, PoolLayout::MakeAll(spec.pools, sizes, spec.identity.chunk_size));
+  KVDEPOT_ASSIGN_OR_RETURN(key_space_, KeySpace::Of(spec.identity, pools_));
+  return absl::OkStatus();
+}
+
+absl::Status Attachment::MapCounterPage(int memfd) {
+  KVDEPOT_ASSIGN_OR_RETURN(MemoryMap mapped, MemoryMap::Shared(memfd));
+  if (mapped.size() != sizeof(CounterPage)) {
+    return InvalidArgument("it has ", mapped.size(), " bytes, not ", sizeof(CounterPage));
+  }
+  const auto map = std::make_shared<MemoryMap>(std::move(mapped));
+  page_ = {map, reinterpret_cast<CounterPage*>(map->data())};
+  doorbell_ = std::jthread([this](const std::stop_token& stop) { AnswerDoorbell(stop); });
+  return absl::OkStatus();
+}
+
+void Attachment::AnswerDoorbell(const std::stop_token& stop) {
+  NameThisThread("doorbell");
+  const std::stop_callback wake(stop, [this] { page_->Ring(); });
+  while (true) {
+    const uint32_t rung = page_->doorbell;
+    if (stop.stop_requested()) return;
+    mover_.Review();
+    FutexWait(page_->doorbell, rung);
+  }
+}
+
+void Attachment::Close() {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  if (page_) page_->state = CounterPage::State::kClosing;
+  fewer_.wait(lock, [this] { return starting_ == 0; });
+  lock.unlock();
+  mover_.Cancel(this);
+  doorbell_ = {};
+  lock.lock();
+  fewer_.wait(lock, [this] { return transfers_ == 0; });
+  const std::shared_ptr<CounterPage> page = std::move(page_);
+  lock.unlock();
+  mappings_.clear();
+  if (page) page->state = CounterPage::State::kUnmapped;
+}
+
+uint32_t Attachment::transfers() const {
+  const std::lock_guard lock(mutex_);
+  return transfers_;
+}
+
+std::shared_ptr<TransferCounters> Attachment::TakeOffer(uint32_t index, uint32_t serial) {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || !page_ || index >= kMaxTransfers || !page_->transfers[index].TakeOffer(serial)) {
+    return nullptr;
+  }
+  return {page_, &page_->transfers[index]};
+}
+
+void Attachment::Start(Transfer transfer) {
+  std::unique_lock lock(mutex_);
+  if (closed_ || transfers_ >= kMaxTransfers) {
+    lock.unlock();
+    End(std::move(transfer), Outcome::kFailed);
+    return;
+  }
+  ++starting_;
+  ++transfers_;
+  lock.unlock();
+
+  transfer.settle = [this, settle = std::move(transfer.settle)](Outcome outcome) mutable {
+    const uint32_t held_tokens = std::exchange(settle, nullptr)(outcome);
+    const std::lock_guard settled(mutex_);
+    --transfers_;
+    fewer_.notify_all();
+    return held_tokens;
+  };
+  mover_.Start(std::move(transfer), this);
+
+  lock.lock();
+  --starting_;
+  fewer_.notify_all();
+}
+
+}  // namespace kvdepot

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/base/basics.h"
+#include "core/device/device.h"
+#include "core/keys/identity.h"
+#include "core/layout/pool_layout.h"
+#include "core/transfer/counters.h"
+#include "core/transfer/mover.h"
+
+namespace kvdepot {
+
+// What a worker offers when it attaches.
+struct AttachSpec {
+  Identity identity;
+  bool save_unfull_chunk = true;
+  // The UUID of a GPU, or empty for the CPU.
+  std::string device;
+  std::vector<SharedAllocation> allocations;
+  std::vector<PoolViews> pools;
+  // A memfd that holds a CounterPage, if the worker paces its transfers that way.
+  UniqueFd counter_page;
+  // For people to read.
+  std::string worker;
+};
+
+// One worker's KV memory, mapped into the daemon, and the transfers in flight on it.
+//
+// Thread-safe. Close() must be called before it is destroyed.
+class Attachment : Immovable {
+ public:
+  // Maps the allocations and checks the pools against their true sizes.
+  static absl::StatusOr<std::shared_ptr<Attachment>> Open(AttachSpec spec, Mover& mover);
+
+  // Cancels its transfers, waits until their copies have drained, and unmaps the memory.
+  void Close();
+
+  uint64_t id() const { return id_; }
+  const std::string& model() const { return model_; }
+  const std::string& worker() const { return worker_; }
+  const Device& device() const { return mover_.device(); }
+  const KeySpace& key_space() const { return key_space_; }
+  std::span<const PoolLayout> pools() const { return pools_; }
+  bool save_unfull_chunk() const { return save_unfull_chunk_; }
+  uint64_t mapped_bytes() const { return mapped_bytes_; }
+  uint32_t transfers() const;
+
+  // The counters at `index` in the counter page, if the worker still offers `serial` there. The
+  // caller must then start a transfer on them, or end them.
+  std::shared_ptr<TransferCounters> TakeOffer(uint32_t index, uint32_t serial);
+
+  Plan NewPlan() const { return {pools_, addresses_}; }
+
+  // Runs `transfer` to its end. That comes at once, as a failure, if the attachment is closed or
+  // has too many in flight.
+  void Start(Transfer transfer);
+
+  // To be called after changing counters that are not in the counter page.
+  void Review() { mover_.Review(); }
+
+ private:
+  Attachment(const AttachSpec& spec, Mover& mover);
+  absl::Status MapMemory(const AttachSpec& spec);
+  absl::Status MapCounterPage(int memfd);
+  void AnswerDoorbell(const std::stop_token& stop);
+
+  const uint64_t id_;
+  const std::string model_;
+  const std::string worker_;
+  const bool save_unfull_chunk_;
+  Mover& mover_;
+  KeySpace key_space_;
+  std::vector<PoolLayout> pools_;
+  std::vector<uint64_t> addresses_;
+  uint64_t mapped_bytes_ = 0;
+  std::vector<std::unique_ptr<Mapping>> mappings_;
+  std::shared_ptr<CounterPage> page_;
+  std::jthread doorbell_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable fewer_;
+  uint32_t starting_ = 0;  // calls of Start() whose transfer the mover may not have yet
+  uint32_t transfers_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace kvdepot

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/base/basics.h"
+#include "core/cache/attachment.h"
+#include "core/cache/prefix_cache.h"
+#include "core/device/device.h"
+#include "core/pool/host_pool.h"
+#include "core/transfer/mover.h"
+
+namespace kvdepot {
+
+// All of the daemon's state: the host pool, the cache in it, the devices and who is attached.
+//
+// Thread-safe. Every attachment must be detached before it is destroyed.
+class Depot : Immovable {
+ public:
+  // Opens the device that AttachSpec::device names. Called when a worker first uses it, since a
+  // CUDA context takes seconds and hundreds of megabytes of GPU memory.
+  using DeviceOpener =
+      std::function<absl::StatusOr<std::unique_ptr<Device>>(const std::string&, HostPool&)>;
+
+  Depot(std::unique_ptr<HostPool> pool, DeviceOpener open_device)
+      : pool_(std::move(pool)), cache_(*pool_), open_device_(std::move(open_device)) {}
+
+  // Both may take seconds, and hold up no call but an attach to a device that is not yet open.
+  absl::StatusOr<std::shared_ptr<Attachment>> Attach(AttachSpec spec);
+  void Detach(Attachment& attachment);
+
+  // Null if there is none.
+  std::shared_ptr<Attachment> Find(uint64_t attachment) const;
+
+  PrefixCache& cache() { return cache_; }
+  const HostPool& pool() const { return *pool_; }
+  std::vector<std::shared_ptr<Attachment>> attachments() const;
+  std::vector<Device::Info> devices() const;
+
+ private:
+  absl::StatusOr<Mover*> MoverOf(const std::string& device);
+  Mover* FindMover(const std::string& device) const;
+
+  const std::unique_ptr<HostPool> pool_;
+  PrefixCache cache_;
+  const DeviceOpener open_device_;
+
+  std::mutex opening_mutex_;  // taken before mutex_
+  mutable std::mutex mutex_;
+  std::map<std::string, std::unique_ptr<Mover>> movers_;
+  std::map<uint64_t, std::shared_ptr<Attachment>> attachments_;
+};
+
+}  // namespace kvdepot

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+#include <utility>
+
+#include "core/base/basics.h"
+#include "core/index/prefix_index.h"
+
+namespace kvdepot {
+
+// Keeps what lookups have promised until a retrieve comes for it.
+//
+// A lease ends when any client releases it, when it expires, or when its owner goes.
+// Thread-safe. Takes the index's lock under its own.
+class LeaseTable : Immovable {
+ public:
+  // Stands for the client that took some leases, and ends them when it is destroyed.
+  class Owner : Immovable {
+   public:
+    explicit Owner(LeaseTable& table) : table_(table) {}
+    ~Owner();
+
+   private:
+    friend class LeaseTable;
+    LeaseTable& table_;
+    std::set<uint64_t> leases_;  // guarded by the table's lock
+  };
+
+  struct Usage {
+    uint64_t leases = 0;
+    uint64_t expired_leases = 0;
+  };
+
+  LeaseTable();
+
+  // Returns the lease's id, which is never 0.
+  uint64_t Grant(Owner& owner, Hold hold, Duration lifetime);
+
+  // Does nothing if the lease has ended.
+  void Release(uint64_t id);
+
+  Usage usage() const;
+
+ private:
+  struct Lease {
+    Hold hold;
+    Owner* owner;
+    Deadline expiry;
+  };
+
+  void Expire(const std::stop_token& stop);
+  void Erase(uint64_t id);  // needs the lock
+
+  mutable std::mutex mutex_;
+  std::condition_variable_any sooner_expiry_;
+  std::map<uint64_t, Lease> leases_;
+  std::set<std::pair<Deadline, uint64_t>> by_expiry_;
+  Deadline alarm_ = Deadline::max();  // when the expirer wakes by itself
+  uint64_t expired_leases_ = 0;
+  std::jthread expirer_;
+};
+
+}  // namespace kvdepot

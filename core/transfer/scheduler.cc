@@ -1,0 +1,156 @@
+#include "core/transfer/scheduler.h"
+
+#include <algorithm>
+
+namespace kvdepot {
+namespace {
+
+constexpr uint64_t kRetrieveWeight = 4;
+constexpr uint64_t kAwaitedWeight = 256;
+
+}  // namespace
+
+uint32_t Scheduler::Entry::StepLimit() const {
+  if (outcome || transfer.counters->verdict != Verdict::kNone) return 0;
+  const uint32_t ready =
+      transfer.direction == Direction::kStore ? transfer.plan.steps() : transfer.plan.ReadySteps();
+  return std::min(ready, transfer.counters->released.load());
+}
+
+uint64_t Scheduler::Entry::Weight() const {
+  const bool awaited = transfer.counters->awaited > ProgressAfter(next.step);
+  return (awaited ? kAwaitedWeight : 1) *
+         (transfer.direction == Direction::kRetrieve ? kRetrieveWeight : 1);
+}
+
+void Scheduler::Entry::ReadVerdict() {
+  const Verdict verdict = transfer.counters->verdict;
+  if (outcome || verdict == Verdict::kNone) return;
+  if (verdict != Verdict::kCommit) {
+    outcome = Outcome::kCancelled;
+  } else {
+    // A commit vouches that the slots were unchanged until the last layer had landed, which a
+    // worker cannot know before that.
+    outcome = done_steps == transfer.plan.steps() ? Outcome::kDone : Outcome::kFailed;
+  }
+}
+
+void Scheduler::Add(Transfer transfer, const void* owner) {
+  std::unique_lock lock(mutex_);
+  // It joins as if it had waited a whole round, so it is the first of its weight.
+  entries_.push_back(
+      {.transfer = std::move(transfer), .owner = owner, .last_turn = turn_ - entries_.size() - 1});
+  EndThoseOver(std::move(lock));
+}
+
+void Scheduler::Review() { EndThoseOver(std::unique_lock(mutex_)); }
+
+void Scheduler::Cancel(const void* owner) {
+  std::unique_lock lock(mutex_);
+  for (Entry& entry : entries_) {
+    if (entry.owner != owner) continue;
+    entry.ReadVerdict();
+    entry.outcome = entry.outcome.value_or(Outcome::kCancelled);
+  }
+  EndThoseOver(std::move(lock));
+}
+
+void Scheduler::EndThoseOver(std::unique_lock<std::mutex> lock) {
+  std::list<Entry> over;
+  bool unfinished = false;
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    const auto entry = next++;
+    entry->ReadVerdict();
+    unfinished |= !entry->outcome && entry->next.step < entry->transfer.plan.steps();
+    if (entry->over()) over.splice(over.end(), entries_, entry);
+  }
+  lock.unlock();
+  if (unfinished) work_.notify_one();
+  for (Entry& entry : over) End(std::move(entry.transfer), *entry.outcome);
+}
+
+std::optional<Scheduler::Batch> Scheduler::Deal() {
+  auto best = entries_.end();
+  uint64_t best_claim = 0;
+  uint32_t limit = 0;
+  size_t runnable = 0;
+  for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
+    const uint32_t entry_limit = entry->StepLimit();
+    if (entry->next.step >= entry_limit) continue;
+    ++runnable;
+    if (const uint64_t claim = (turn_ - entry->last_turn) * entry->Weight(); claim > best_claim) {
+      best = entry;
+      best_claim = claim;
+      limit = entry_limit;
+    }
+  }
+  if (runnable == 0) return std::nullopt;
+
+  // A step counts as done when its whole batch is, so stop at the one that the worker waits for.
+  const uint32_t awaited = best->transfer.counters->awaited;
+  const uint32_t stop = awaited > ProgressAfter(best->next.step)
+                            ? std::min(limit, awaited - kProgressAccepted)
+                            : limit;
+  const Batch batch{.entry = best,
+                    .from = best->next,
+                    .to = best->transfer.plan.Advance(best->next, stop, batch_bytes_)};
+  best->next = batch.to;
+  best->in_flight.push_back(batch.from.step);
+  best->last_turn = turn_++;
+  // Threads wake one another in a chain, so a small transfer wakes only one.
+  if (runnable > 1 || batch.to.step < limit) work_.notify_one();
+  return batch;
+}
+
+std::optional<Scheduler::Batch> Scheduler::Take() {
+  std::unique_lock lock(mutex_);
+  while (!stopped_) {
+    if (std::optional<Batch> batch = Deal()) return batch;
+    // A worker rings only a parked transfer, so park first and then look once more.
+    for (const Entry& entry : entries_) entry.transfer.counters->parked = 1;
+    if (std::optional<Batch> batch = Deal()) return batch;
+    work_.wait(lock);
+  }
+  return std::nullopt;
+}
+
+std::optional<Scheduler::Batch> Scheduler::TryTake() {
+  const std::lock_guard lock(mutex_);
+  return Deal();
+}
+
+void Scheduler::Finish(const Batch& batch, bool copied) {
+  std::unique_lock lock(mutex_);
+  Entry& entry = *batch.entry;
+  const Transfer& transfer = entry.transfer;
+  entry.ReadVerdict();
+  entry.in_flight.erase(std::ranges::find(entry.in_flight, batch.from.step));
+  if (!copied) entry.outcome = Outcome::kFailed;
+
+  std::shared_ptr<TransferCounters> sleeper;
+  // Batches are dealt in order, so the first in flight is the earliest.
+  const uint32_t done = entry.in_flight.empty() ? entry.next.step : entry.in_flight.front();
+  if (!entry.outcome && done > entry.done_steps) {
+    entry.done_steps = done;
+    if (transfer.direction == Direction::kStore) transfer.plan.MarkReady(done);
+    if (transfer.direction == Direction::kRetrieve && done == transfer.plan.steps()) {
+      entry.outcome = Outcome::kDone;
+    } else if (transfer.counters->Advance(ProgressAfter(done))) {
+      sleeper = transfer.counters;
+    }
+  }
+  if (entry.over()) {
+    EndThoseOver(std::move(lock));
+    return;
+  }
+  lock.unlock();
+  if (sleeper) sleeper->Wake();
+}
+
+void Scheduler::Stop() {
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  work_.notify_all();
+}
+
+}  // namespace kvdepot

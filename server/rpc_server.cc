@@ -1,0 +1,215 @@
+// Uses gRPC's synchronous API, with a thread for each open stream. Clients keep a few streams open
+// for good, so a request wakes a thread that is already waiting for it; and a slow import or unmap
+// holds up no one else.
+
+#include "server/rpc_server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <grpcpp/server_posix.h>
+#include <spdlog/spdlog.h>
+
+#include "core/base/limits.h"
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/base/version.h"
+#include "cuda/device.h"
+#include "kvdepot/v1/depot.grpc.pb.h"
+#include "server/relay.h"
+#include "server/wire.h"
+
+namespace kvdepot::server {
+namespace {
+
+using AttachStream = grpc::ServerReaderWriter<v1::AttachResponse, v1::AttachRequest>;
+using LookupStream = grpc::ServerReaderWriter<v1::LookupResponse, v1::LookupRequest>;
+using TransferStream = grpc::ServerReaderWriter<v1::TransferResponse, v1::TransferRequest>;
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+class DepotService final : public v1::Depot::Service {
+ public:
+  DepotService(Depot& depot, Peers& peers) : depot_(depot), peers_(peers) {}
+
+  grpc::Status Attach(grpc::ServerContext* context, AttachStream* stream) override {
+    const absl::Status status = ServeAttach(*context, *stream);
+    if (!status.ok()) spdlog::warn("refused an attach: {}", status.ToString());
+    return ToGrpc(status);
+  }
+
+  grpc::Status Lookup(grpc::ServerContext* /*context*/, LookupStream* stream) override {
+    return ToGrpc(ServeLookups(*stream));
+  }
+
+  grpc::Status StoreLayer(grpc::ServerContext* context, TransferStream* stream) override {
+    return ToGrpc(ServeTransfers(*context, *stream, Direction::kStore));
+  }
+
+  grpc::Status RetrieveLayer(grpc::ServerContext* context, TransferStream* stream) override {
+    return ToGrpc(ServeTransfers(*context, *stream, Direction::kRetrieve));
+  }
+
+  grpc::Status Status(grpc::ServerContext* /*context*/, const v1::StatusRequest* /*request*/,
+                      v1::StatusResponse* status) override {
+    status->set_version(kVersion);
+    status->set_pid(static_cast<uint32_t>(getpid()));
+    status->set_uptime_seconds(
+        static_cast<uint64_t>((Clock::now() - started_) / std::chrono::seconds(1)));
+    status->set_built_with_cuda(cuda::IsBuilt());
+    DescribeDepot(depot_, *status);
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Clear(grpc::ServerContext* /*context*/, const v1::ClearRequest* request,
+                     v1::ClearResponse* response) override {
+    const auto model = request->has_model() ? std::optional(request->model()) : std::nullopt;
+    response->set_chunks(depot_.cache().Clear(model));
+    spdlog::info("cleared {} chunks", response->chunks());
+    return grpc::Status::OK;
+  }
+
+ private:
+  absl::Status ServeAttach(grpc::ServerContext& context, AttachStream& stream) {
+    v1::AttachRequest request;
+    if (!stream.Read(&request)) return absl::OkStatus();
+    if (!request.has_attach()) return InvalidArgument("the first request must be `attach`");
+    const uint64_t ticket = request.attach().ticket();
+    const Peers::Watch watch(peers_, ticket, [&] { context.TryCancel(); });
+    std::vector<UniqueFd> descriptors;
+    if (ticket != 0) {
+      KVDEPOT_ASSIGN_OR_RETURN(descriptors, peers_.TakeDescriptors(ticket));
+    }
+    KVDEPOT_ASSIGN_OR_RETURN(AttachSpec spec, FromWire(request.attach(), std::move(descriptors)));
+    KVDEPOT_ASSIGN_OR_RETURN(const auto attachment, depot_.Attach(std::move(spec)));
+    spdlog::info("{} attached {} of {} on {}", Quoted(attachment->worker()),
+                 FormatBytes(attachment->mapped_bytes()), Quoted(attachment->model()),
+                 attachment->device().info().name);
+
+    v1::AttachResponse response;
+    response.mutable_attached()->set_attachment(attachment->id());
+    response.mutable_attached()->set_key_space(attachment->key_space().Serialize());
+    response.mutable_attached()->set_steps(CountSteps(attachment->pools()));
+    const bool asked = stream.Write(response) && stream.Read(&request);
+
+    depot_.Detach(*attachment);
+    spdlog::info("{} {}", Quoted(attachment->worker()), asked ? "detached" : "is gone");
+    if (asked && !request.has_detach()) return InvalidArgument("only `detach` may follow `attach`");
+    response.mutable_detached();
+    stream.Write(response);
+    return absl::OkStatus();
+  }
+
+  absl::Status ServeLookups(LookupStream& stream) {
+    PrefixCache& cache = depot_.cache();
+    LeaseTable::Owner owner(cache.leases());
+    while (true) {
+      v1::LookupRequest request;
+      if (!stream.Read(&request)) return absl::OkStatus();
+      for (const uint64_t lease : request.release()) cache.leases().Release(lease);
+      v1::LookupResponse response;
+      for (const v1::Prompt& prompt : request.prompts()) {
+        KVDEPOT_ASSIGN_OR_RETURN(const KeySpace space, KeySpace::Parse(request.key_space()));
+        KVDEPOT_ASSIGN_OR_RETURN(const PrefixCache::Hit hit,
+                                 cache.Lookup(space, FromWire(prompt), owner,
+                                              std::chrono::milliseconds(request.lease_ms())));
+        v1::Hit& wire = *response.add_hits();
+        wire.set_tokens(hit.tokens);
+        wire.set_lease(hit.lease);
+      }
+      stream.Write(response);
+    }
+  }
+
+  absl::Status ServeTransfers(const grpc::ServerContext& context, TransferStream& stream,
+                              Direction direction) {
+    std::unique_ptr<Relay> relay;
+    while (true) {
+      v1::TransferRequest request;
+      if (!stream.Read(&request)) break;
+      if (!request.has_start()) {
+        if (!relay) return InvalidArgument("the first request must be `start`");
+        KVDEPOT_RETURN_IF_ERROR(relay->Apply(request));
+      } else if (request.start().has_counters()) {
+        StartInCounterPage(request.start(), direction);
+      } else {
+        if (relay && !relay->ended()) return FailedPrecondition("`start` came before `ended`");
+        relay = nullptr;
+        std::shared_ptr<Attachment> attachment = depot_.Find(request.start().attachment());
+        if (!attachment) return absl::NotFoundError("there is no such attachment");
+        KVDEPOT_ASSIGN_OR_RETURN(
+            relay, Relay::Start(depot_.cache(), std::move(attachment), request.start(), direction,
+                                [&](const v1::TransferResponse& next) { stream.Write(next); }));
+      }
+    }
+    if (relay && !context.IsCancelled()) relay->LetFinish();
+    return absl::OkStatus();
+  }
+
+  // The client hears how this goes through its counter page.
+  void StartInCounterPage(const v1::Start& start, Direction direction) {
+    const std::shared_ptr<Attachment> attachment = depot_.Find(start.attachment());
+    std::shared_ptr<TransferCounters> counters =
+        attachment ? attachment->TakeOffer(start.counters().index(), start.counters().serial())
+                   : nullptr;
+    if (!counters) {
+      depot_.cache().leases().Release(start.lease());
+      return;
+    }
+    const absl::Status status =
+        depot_.cache().Start(*attachment, FromWire(start, direction), std::move(counters));
+    if (!status.ok()) {
+      spdlog::warn("refused a transfer of {}: {}", Quoted(attachment->worker()), status.ToString());
+    }
+  }
+
+  Depot& depot_;
+  Peers& peers_;
+  const Clock::time_point started_ = Clock::now();
+};
+
+class GrpcServer final : public RpcServer {
+ public:
+  GrpcServer(Depot& depot, Peers& peers) : service_(depot, peers) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.RegisterService(&service_);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    // On a Unix socket there is no bandwidth to probe for, and each probe wakes both sides.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(4 * kMiB));
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(kMiB));
+    server_ = builder.BuildAndStart();
+    if (server_) {
+      server_->GetHealthCheckService()->SetServingStatus(v1::Depot::service_full_name(), true);
+    }
+  }
+
+  ~GrpcServer() override {
+    if (server_) server_->Shutdown(std::chrono::system_clock::now());
+  }
+
+  bool started() const { return server_ != nullptr; }
+
+  void AddConnection(UniqueFd socket) override {
+    grpc::AddInsecureChannelFromFd(server_.get(), socket.Release());
+  }
+
+ private:
+  DepotService service_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Depot& depot, Peers& peers) {
+  auto server = std::make_unique<GrpcServer>(depot, peers);
+  if (!server->started()) return absl::InternalError("gRPC did not start");
+  return server;
+}
+
+}  // namespace kvdepot::server

@@ -1,0 +1,151 @@
+#include "server/wire.h"
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/base/version.h"
+
+namespace kvdepot::server {
+namespace {
+
+std::span<const uint32_t> SpanOf(const google::protobuf::RepeatedField<uint32_t>& values) {
+  return {values.data(), static_cast<size_t>(values.size())};
+}
+
+Shard FromWire(const v1::Shard& shard) {
+  return {.rank = shard.rank(), .count = std::max(shard.count(), 1U)};
+}
+
+Identity FromWire(const v1::Identity& wire) {
+  Identity identity{.model = wire.model(),
+                    .revision = wire.revision(),
+                    .tensor_parallel = FromWire(wire.tensor_parallel()),
+                    .pipeline_parallel = FromWire(wire.pipeline_parallel())};
+  if (wire.chunk_size() != 0) identity.chunk_size = wire.chunk_size();
+  return identity;
+}
+
+absl::StatusOr<View> FromWire(const v1::View& wire) {
+  View view{.allocation = wire.allocation(),
+            .offset = wire.offset(),
+            .dtype = wire.dtype(),
+            .element_bytes = wire.element_bytes(),
+            .axes = {}};
+  for (const v1::Axis& axis : wire.axes()) {
+    if (axis.name() < v1::Axis::KV || axis.name() > v1::Axis::DIM) {
+      return InvalidArgument("an axis has no name, or one that this daemon does not know");
+    }
+    view.axes.push_back(
+        {.name = static_cast<AxisName>(axis.name()), .size = axis.size(), .stride = axis.stride()});
+  }
+  return view;
+}
+
+absl::StatusOr<PoolViews> FromWire(const v1::Pool& wire) {
+  PoolViews pool{.layers = {}, .block_size = wire.block_size()};
+  for (const v1::Layer& layer : wire.layers()) {
+    std::vector<View>& views = pool.layers.emplace_back();
+    for (const v1::View& view : layer.views()) {
+      KVDEPOT_ASSIGN_OR_RETURN(views.emplace_back(), FromWire(view));
+    }
+  }
+  return pool;
+}
+
+absl::StatusOr<UniqueFd> Claim(std::vector<UniqueFd>& descriptors, uint32_t index) {
+  if (index >= descriptors.size() || !descriptors[index].valid()) {
+    return InvalidArgument("descriptor_index ", index, " is used twice, or is not among the ",
+                           descriptors.size(), " descriptors sent with this ticket");
+  }
+  return std::move(descriptors[index]);
+}
+
+}  // namespace
+
+absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<UniqueFd> descriptors) {
+  AttachSpec spec;
+  spec.identity = FromWire(attach.identity());
+  spec.save_unfull_chunk = !attach.only_full_chunks();
+  spec.device = attach.device_uuid();
+  spec.worker = attach.worker();
+  for (const v1::Allocation& wire : attach.allocations()) {
+    SharedAllocation& allocation = spec.allocations.emplace_back();
+    allocation.cuda_ipc_handle = wire.cuda_ipc_handle();
+    if (wire.has_descriptor_index()) {
+      KVDEPOT_ASSIGN_OR_RETURN(allocation.descriptor, Claim(descriptors, wire.descriptor_index()));
+    }
+  }
+  for (const v1::Pool& pool : attach.pools()) {
+    KVDEPOT_ASSIGN_OR_RETURN(spec.pools.emplace_back(), FromWire(pool));
+  }
+  if (attach.has_counter_page()) {
+    const v1::CounterPage& page = attach.counter_page();
+    if (page.version() != CounterPage::kVersion) {
+      return FailedPrecondition("client library ", Quoted(page.library_version().substr(0, 64)),
+                                " cannot work with kvdepotd ", kVersion, ": upgrade the older one");
+    }
+    KVDEPOT_ASSIGN_OR_RETURN(spec.counter_page, Claim(descriptors, page.descriptor_index()));
+  }
+  return spec;
+}
+
+Prompt FromWire(const v1::Prompt& wire) {
+  Prompt prompt{.tokens = SpanOf(wire.tokens()), .salt = wire.salt(), .adapter = wire.adapter()};
+  for (const v1::Media& media : wire.media()) {
+    prompt.media.push_back({.position = media.position(), .hash = media.hash()});
+  }
+  return prompt;
+}
+
+TransferSpec FromWire(const v1::Start& start, Direction direction) {
+  TransferSpec spec{.direction = direction,
+                    .prompt = FromWire(start.prompt()),
+                    .slots = {},
+                    .skip_tokens = start.skip_tokens(),
+                    .lease = start.lease()};
+  for (const v1::Slots& slots : start.slots()) {
+    spec.slots.push_back(slots.block_ids().empty() ? Slots::PerToken(SpanOf(slots.slot_mapping()))
+                                                   : Slots::PerBlock(SpanOf(slots.block_ids())));
+  }
+  return spec;
+}
+
+void DescribeDepot(Depot& depot, v1::StatusResponse& status) {
+  const HostPool::Usage pool = depot.pool().usage();
+  v1::HostPoolStatus& host = *status.mutable_host_pool();
+  host.set_size_bytes(pool.size_bytes);
+  host.set_faulted_bytes(pool.faulted_bytes);
+  host.set_used_bytes(pool.used_bytes);
+  host.set_payload_bytes(pool.payload_bytes);
+
+  const PrefixCache::Usage cache = depot.cache().usage();
+  status.set_chunks(cache.index.chunks);
+  status.set_pinned_chunks(cache.index.pinned_chunks);
+  status.set_leases(cache.leases.leases);
+  v1::Totals& totals = *status.mutable_totals();
+  totals.set_asked_tokens(cache.asked_tokens);
+  totals.set_hit_tokens(cache.hit_tokens);
+  totals.set_stored_tokens(cache.stored_tokens);
+  totals.set_dropped_tokens(cache.dropped_tokens);
+  totals.set_abandoned_tokens(cache.abandoned_tokens);
+  totals.set_retrieved_tokens(cache.retrieved_tokens);
+  totals.set_stored_bytes(cache.stored_bytes);
+  totals.set_retrieved_bytes(cache.retrieved_bytes);
+  totals.set_evicted_chunks(cache.index.evicted_chunks);
+  totals.set_expired_leases(cache.leases.expired_leases);
+
+  for (const Device::Info& info : depot.devices()) {
+    v1::DeviceStatus& device = *status.add_devices();
+    device.set_name(info.name);
+    device.set_pinned_bytes(info.pinned_bytes);
+  }
+  for (const std::shared_ptr<Attachment>& attachment : depot.attachments()) {
+    v1::AttachmentStatus& row = *status.add_attachments();
+    row.set_worker(attachment->worker());
+    row.set_model(attachment->model());
+    row.set_device(attachment->device().info().name);
+    row.set_mapped_bytes(attachment->mapped_bytes());
+    row.set_transfers(attachment->transfers());
+  }
+}
+
+}  // namespace kvdepot::server

@@ -1,0 +1,21 @@
+// Translation between the wire's messages and the core's types.
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/cache/depot.h"
+#include "kvdepot/v1/depot.pb.h"
+
+namespace kvdepot::server {
+
+// `descriptors` are those that came with the request's ticket.
+absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<UniqueFd> descriptors);
+
+// The results point into the messages.
+Prompt FromWire(const v1::Prompt& prompt);
+TransferSpec FromWire(const v1::Start& start, Direction direction);
+
+void DescribeDepot(Depot& depot, v1::StatusResponse& status);
+
+}  // namespace kvdepot::server
