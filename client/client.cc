@@ -21,8 +21,8 @@ absl::StatusOr<std::shared_ptr<Cache>> Client::Attach(AttachOptions options) con
     KVDEPOT_ASSIGN_OR_RETURN(watcher, cuda::StreamWatcher::Create(uuid));
   }
   KVDEPOT_RETURN_IF_ERROR(connection_->Add(*offer));
-  return OwnInThisProcess(
-      new Cache(connection_, std::move(offer), std::move(watcher), std::move(options.memory_owner)));
+  return OwnInThisProcess(new Cache(connection_, std::move(offer), std::move(watcher),
+                                    std::move(options.memory_owner)));
 }
 
 absl::StatusOr<Finder> Client::NewFinder(std::string key_space) const {

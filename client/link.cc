@@ -1,7 +1,7 @@
 #include "client/link.h"
 
-#include <grpcpp/create_channel_posix.h>
 #include <fcntl.h>
+#include <grpcpp/create_channel_posix.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -72,7 +72,8 @@ std::unique_ptr<Stub> StubOn(UniqueFd socket) {
 
 class GrpcAttachStream final : public Link::AttachStream {
  public:
-  GrpcAttachStream(Link& link, Stub& stub) : link_(link), stream_(stub, &Stub::PrepareAsyncAttach) {}
+  GrpcAttachStream(Link& link, Stub& stub)
+      : link_(link), stream_(stub, &Stub::PrepareAsyncAttach) {}
 
   absl::Status Attach(v1::Attach attach, Deadline deadline) {
     v1::AttachRequest request;

@@ -19,7 +19,8 @@ using AxisNames = std::vector<std::optional<AxisName>>;
 
 absl::StatusOr<AxisNames> ParseLayout(const std::string& layout) {
   AxisNames names;
-  for (absl::string_view word : absl::StrSplit(layout, absl::ByAnyChar(" \t,"), absl::SkipEmpty())) {
+  for (absl::string_view word :
+       absl::StrSplit(layout, absl::ByAnyChar(" \t,"), absl::SkipEmpty())) {
     if (word == "batch") word = "block";
     if (word == "seq") word = "token";
     std::optional<AxisName>& name = names.emplace_back();

@@ -76,7 +76,7 @@ class Session : public std::enable_shared_from_this<Session>, Immovable {
 
   std::mutex mutex_;
   uint32_t next_serial_ = 1;
-  uint32_t never_used_ = 0;       // the first index that has not been handed out yet
+  uint32_t never_used_ = 0;        // the first index that has not been handed out yet
   std::vector<uint32_t> unowned_;  // indices whose slots are gone; each is free once it has ended
 };
 

@@ -48,7 +48,8 @@ absl::StatusOr<std::shared_ptr<SharedBuffer>> SharedBuffer::Create(size_t bytes)
                                                      ": this machine has ",
                                                      FormatBytes(MachineMemoryBytes())));
   }
-  KVDEPOT_ASSIGN_OR_RETURN(UniqueFd fd, CreateSealedMemfd("kvdepot-kv", std::max<size_t>(bytes, 1)));
+  KVDEPOT_ASSIGN_OR_RETURN(UniqueFd fd,
+                           CreateSealedMemfd("kvdepot-kv", std::max<size_t>(bytes, 1)));
   KVDEPOT_ASSIGN_OR_RETURN(MemoryMap map, MemoryMap::Shared(fd.get()));
   KVDEPOT_RETURN_IF_ERROR(FaultIn(map));
   std::shared_ptr<SharedBuffer> buffer(new SharedBuffer(std::move(fd), std::move(map)));

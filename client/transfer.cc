@@ -45,14 +45,15 @@ absl::Status Transfer::Release(uint32_t layers, cuda::StreamHandle stream) {
     return absl::OkStatus();
   }
   const Connection* connection = cache_->connection_.get();
-  cache_->watcher_->After(stream, live.get(), [live, layers, connection](const absl::Status& status) {
-    if (status.ok()) {
-      live->Release(layers);
-    } else {
-      connection->Warn(absl::StrCat("cancelled a transfer: ", status.message()));
-      live->Decide(Verdict::kCancel);
-    }
-  });
+  cache_->watcher_->After(
+      stream, live.get(), [live, layers, connection](const absl::Status& status) {
+        if (status.ok()) {
+          live->Release(layers);
+        } else {
+          connection->Warn(absl::StrCat("cancelled a transfer: ", status.message()));
+          live->Decide(Verdict::kCancel);
+        }
+      });
   return absl::OkStatus();
 }
 
@@ -119,7 +120,8 @@ absl::Status Transfer::Await(uint32_t wanted, std::optional<Duration> timeout,
 
     // A caller's own timeout says nothing about the daemon's health. The default ones do.
     const Clock::time_point now = Clock::now();
-    if (!timeout && (now >= deadline || (now >= began + options.call_timeout && live->Withdraw()))) {
+    if (!timeout &&
+        (now >= deadline || (now >= began + options.call_timeout && live->Withdraw()))) {
       live->session().link().MarkStalled();
     }
     if (now < deadline || NoteEnd(*live, false)) continue;

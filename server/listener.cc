@@ -22,7 +22,7 @@ absl::Status InUse(const std::string& path) {
 }
 
 absl::Status RemoveIfStale(const std::string& path, int type) {
-  struct stat file {};
+  struct stat file{};
   if (lstat(path.c_str(), &file) != 0) return absl::OkStatus();
   if (!S_ISSOCK(file.st_mode)) {
     return FailedPrecondition(path, " exists and is not a socket: choose another --socket");

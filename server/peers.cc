@@ -84,7 +84,8 @@ absl::Status Peers::Receive(uint64_t ticket, Peer& peer) {
                       std::array{own_pidfd_.get()});
   }
   // One more than the allocations, for the counter page.
-  if (packet.bytes != kMemoryPacket || peer.descriptors.size() + sent.size() > kMaxAllocations + 1) {
+  if (packet.bytes != kMemoryPacket ||
+      peer.descriptors.size() + sent.size() > kMaxAllocations + 1) {
     return InvalidArgument("it sent an unknown packet, or too many descriptors");
   }
   std::ranges::move(sent, std::back_inserter(peer.descriptors));

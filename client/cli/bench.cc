@@ -34,7 +34,8 @@ class Bench {
     }
     KVDEPOT_ASSIGN_OR_RETURN(
         const client::Client client,
-        client::Client::Connect({.socket = daemon ? daemon->socket() : options_.socket, .log = false}));
+        client::Client::Connect(
+            {.socket = daemon ? daemon->socket() : options_.socket, .log = false}));
     KVDEPOT_RETURN_IF_ERROR(client.Status().status());
     const absl::Cleanup tidy = [&] { client.Clear(Workload::kModel).IgnoreError(); };
     for (const bool save_unfull_chunk : {true, false}) {
@@ -45,9 +46,8 @@ class Bench {
 
   absl::Status RunCopies(const client::Client& client, bool save_unfull_chunk) {
     for (const bool paged : {true, false}) {
-      KVDEPOT_ASSIGN_OR_RETURN(
-          Workload workload,
-          Workload::Attach(client, memory_, options_.layers, save_unfull_chunk, paged));
+      KVDEPOT_ASSIGN_OR_RETURN(Workload workload, Workload::Attach(client, memory_, options_.layers,
+                                                                   save_unfull_chunk, paged));
       KVDEPOT_RETURN_IF_ERROR(workload.Verify());
       for (const Direction direction : {Direction::kStore, Direction::kRetrieve}) {
         KVDEPOT_ASSIGN_OR_RETURN(const auto times, workload.TimeCopies(direction, options_.rounds));
@@ -124,7 +124,8 @@ absl::Status PrintBench(const BenchOptions& options, bool json) {
     return Bench(options, *memory, PrintRow).Run();
   }
   Json rows = Json::array();
-  KVDEPOT_RETURN_IF_ERROR(Bench(options, *memory, [&](const Json& row) { rows.push_back(row); }).Run());
+  KVDEPOT_RETURN_IF_ERROR(
+      Bench(options, *memory, [&](const Json& row) { rows.push_back(row); }).Run());
   const Json report = {{"device", memory->device_name()},
                        {"layers", options.layers},
                        {"rounds", options.rounds},

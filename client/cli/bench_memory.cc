@@ -21,7 +21,9 @@ class CpuMemory final : public BenchMemory {
     std::memset(to_.data(), 2, to_.size());
   }
 
-  std::string device_name() const override { return absl::StrCat("CPU, ", UsableCores(), " cores"); }
+  std::string device_name() const override {
+    return absl::StrCat("CPU, ", UsableCores(), " cores");
+  }
   bool on_gpu() const override { return false; }
   void* data() const override { return kv_->data(); }
   std::span<std::byte> contents() const override { return {kv_->data(), kv_->size()}; }
@@ -53,7 +55,9 @@ class GpuMemory final : public BenchMemory {
   bool on_gpu() const override { return true; }
   void* data() const override { return reinterpret_cast<void*>(kv_->address()); }
   std::span<std::byte> contents() const override { return kv_->mirror(); }
-  absl::Status Sync(Direction direction) override { return kv_->Copy(direction, contents().size()); }
+  absl::Status Sync(Direction direction) override {
+    return kv_->Copy(direction, contents().size());
+  }
 
   absl::Status CopyAtCeiling(Direction direction, size_t bytes) override {
     return kv_->Copy(direction, bytes);

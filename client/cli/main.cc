@@ -21,7 +21,9 @@ int Main(int argc, char** argv) {
   std::string socket;
   bool json = false;
   const auto add_common = [&](CLI::App* command, const std::string& socket_help) {
-    command->add_option("--socket", socket, socket_help)->envname(kSocketVariable)->type_name("PATH");
+    command->add_option("--socket", socket, socket_help)
+        ->envname(kSocketVariable)
+        ->type_name("PATH");
     command->add_flag("--json", json, "Print JSON");
   };
 

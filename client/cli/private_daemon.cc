@@ -45,7 +45,8 @@ absl::Status PrivateDaemon::Spawn(uint64_t host_bytes) {
   if (pid_ > 0) return absl::OkStatus();
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   dup2(log.get(), STDERR_FILENO);
-  execl(program.c_str(), "kvdepotd", "--socket", path.c_str(), "--host-size", size.c_str(), nullptr);
+  execl(program.c_str(), "kvdepotd", "--socket", path.c_str(), "--host-size", size.c_str(),
+        nullptr);
   _exit(1);
 }
 

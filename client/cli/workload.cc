@@ -75,9 +75,9 @@ std::vector<Workload::Request> Workload::Draw(uint32_t count, bool disjoint) {
 
 absl::Status Workload::CheckHeld(uint32_t tokens) const {
   if (tokens == kept_tokens_) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the daemon held ", tokens, " of a request's ", kept_tokens_,
-      " tokens: it needs a larger --host-size, or no other workers"));
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the daemon held ", tokens, " of a request's ", kept_tokens_,
+                   " tokens: it needs a larger --host-size, or no other workers"));
 }
 
 absl::Status Workload::Store(const std::vector<Request>& requests) {
@@ -159,7 +159,8 @@ absl::StatusOr<Workload::CopyTimes> Workload::TimeCopies(Direction direction, in
   for (int round = 0; round <= rounds; ++round) {
     const std::vector<Request> requests = Draw(kCopyRequests, /*disjoint=*/false);
     if (direction == Direction::kRetrieve) KVDEPOT_RETURN_IF_ERROR(Store(requests));
-    KVDEPOT_RETURN_IF_ERROR(Time(ceiling, [&] { return memory_->CopyAtCeiling(direction, bytes); }));
+    KVDEPOT_RETURN_IF_ERROR(
+        Time(ceiling, [&] { return memory_->CopyAtCeiling(direction, bytes); }));
     KVDEPOT_RETURN_IF_ERROR(Time(whole, [&]() -> absl::Status {
       if (direction == Direction::kStore) return Store(requests);
       const Clock::time_point start = Clock::now();

@@ -41,8 +41,8 @@ absl::StatusOr<MemoryMap> MemoryMap::Shared(int memfd) {
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0) {
     return InvalidArgument("shared memory must be a memfd sealed with F_SEAL_SHRINK");
   }
-  struct stat file {};
-  struct statfs file_system {};
+  struct stat file{};
+  struct statfs file_system{};
   if (fstat(memfd, &file) != 0 || fstatfs(memfd, &file_system) != 0) return SystemError("stat");
   // A hole punched in a hugetlb file cannot always be filled again.
   if (file_system.f_type != TMPFS_MAGIC) {

@@ -20,7 +20,7 @@ std::string UserFolder() { return absl::StrCat("/tmp/kvdepot-", geteuid()); }
 
 // Anyone can create a name in /tmp, so a folder there counts only if no one else controls it.
 bool IsOwnFolder(const std::string& path) {
-  struct stat info {};
+  struct stat info{};
   return lstat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode) && info.st_uid == geteuid() &&
          (info.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }

@@ -38,7 +38,8 @@ absl::Status Attachment::MapMemory(const AttachSpec& spec) {
     mapped_bytes_ += sizes.back();
     mappings_.push_back(*std::move(mapping));
   }
-  KVDEPOT_ASSIGN_OR_RETURN(pools_, PoolLayout::MakeAll(spec.pools, sizes, spec.identity.chunk_size));
+  KVDEPOT_ASSIGN_OR_RETURN(pools_,
+                           PoolLayout::MakeAll(spec.pools, sizes, spec.identity.chunk_size));
   KVDEPOT_ASSIGN_OR_RETURN(key_space_, KeySpace::Of(spec.identity, pools_));
   return absl::OkStatus();
 }

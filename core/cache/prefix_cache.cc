@@ -102,7 +102,9 @@ Transfer PrefixCache::PlanStore(const Attachment& attachment, const TransferSpec
     // This match lets go after the reservation does, so the whole prefix ends up in order of use,
     // with any chunks that other stores have added to it meanwhile.
     const Hold held = index_.Match(chain);
-    { const Reservation let_go = std::move(reservation); }
+    {
+      const Reservation let_go = std::move(reservation);
+    }
     return held.tokens();
   };
   return transfer;

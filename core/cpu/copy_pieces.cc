@@ -26,7 +26,8 @@ struct Copy {
 
 HWY_INLINE Copy Orient(Direction direction, const Piece& piece) {
   auto* device = reinterpret_cast<std::byte*>(piece.device);
-  if (direction == Direction::kStore) return {.from = device, .to = piece.host, .bytes = piece.bytes};
+  if (direction == Direction::kStore)
+    return {.from = device, .to = piece.host, .bytes = piece.bytes};
   return {.from = piece.host, .to = device, .bytes = piece.bytes};
 }
 

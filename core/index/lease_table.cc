@@ -42,7 +42,8 @@ void LeaseTable::Expire(const std::stop_token& stop) {
     for (; !by_expiry_.empty() && by_expiry_.begin()->first <= Clock::now(); ++expired_leases_) {
       Erase(by_expiry_.begin()->second);
     }
-    const Deadline alarm = alarm_ = by_expiry_.empty() ? Deadline::max() : by_expiry_.begin()->first;
+    const Deadline alarm = alarm_ =
+        by_expiry_.empty() ? Deadline::max() : by_expiry_.begin()->first;
     sooner_expiry_.wait_until(lock, stop, alarm, [&] { return alarm_ < alarm; });
   }
 }

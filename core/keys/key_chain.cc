@@ -25,13 +25,18 @@ struct ChunkHasher {
 }  // namespace
 
 KeyChain::KeyChain(const KeySpace& space, const Prompt& prompt)
-    : chunk_size_(space.chunk_size), tokens_(prompt.tokens.begin(), prompt.tokens.end()), media_(prompt.media) {
+    : chunk_size_(space.chunk_size),
+      tokens_(prompt.tokens.begin(), prompt.tokens.end()),
+      media_(prompt.media) {
   std::ranges::sort(media_, {}, [](const Media& m) { return std::tie(m.position, m.hash); });
 
   const uint32_t chunks = tokens() / chunk_size_;
   links_.reserve(chunks + 1);
-  links_.push_back(
-      Hasher().Add(space.root).Field("salt", prompt.salt).Field("adapter", prompt.adapter).Finish());
+  links_.push_back(Hasher()
+                       .Add(space.root)
+                       .Field("salt", prompt.salt)
+                       .Field("adapter", prompt.adapter)
+                       .Finish());
   for (uint32_t chunk = 0; chunk < chunks; ++chunk) {
     links_.push_back(KeysOf(chunk, {&chunk_size_, 1}).front());
   }

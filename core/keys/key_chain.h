@@ -35,7 +35,7 @@ class KeyChain {
   uint32_t chunk_size_;
   std::vector<uint32_t> tokens_;
   std::vector<Media> media_;  // by position
-  std::vector<Key> links_;           // the root, then the key of each full chunk
+  std::vector<Key> links_;    // the root, then the key of each full chunk
 };
 
 }  // namespace kvdepot

@@ -49,13 +49,14 @@ absl::Status AddPlanes(const View& view, const PoolLayout& pool, LayerLayout& la
     part_bytes *= gapped.back().size;
     gapped = gapped.first(gapped.size() - 1);
   }
-  Plane plane{.allocation = view.allocation,
-              .offset = view.offset,
-              .block_stride = view.Find(AxisName::kBlock).stride,
-              .cell_stride = pool.block_cells() > 1 ? view.Find(AxisName::kToken).stride : part_bytes,
-              .lanes = Grid(roles.lanes),
-              .parts = Grid(gapped),
-              .part_bytes = part_bytes};
+  Plane plane{
+      .allocation = view.allocation,
+      .offset = view.offset,
+      .block_stride = view.Find(AxisName::kBlock).stride,
+      .cell_stride = pool.block_cells() > 1 ? view.Find(AxisName::kToken).stride : part_bytes,
+      .lanes = Grid(roles.lanes),
+      .parts = Grid(gapped),
+      .part_bytes = part_bytes};
 
   layer.strips += roles.planes.size * plane.lanes.size() * plane.parts.size();
   layer.cell_bytes += roles.planes.size * plane.cell_bytes();
@@ -178,7 +179,8 @@ absl::StatusOr<std::vector<PoolLayout>> PoolLayout::MakeAll(
     std::span<const PoolViews> pools, std::span<const uint64_t> allocation_bytes,
     uint32_t chunk_size) {
   if (pools.empty() || pools.size() > kMaxPools) {
-    return InvalidArgument("there are ", pools.size(), " pools, but there must be 1 to ", kMaxPools);
+    return InvalidArgument("there are ", pools.size(), " pools, but there must be 1 to ",
+                           kMaxPools);
   }
   std::vector<PoolLayout> layouts;
   for (const PoolViews& views : pools) {

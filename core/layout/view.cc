@@ -59,8 +59,8 @@ absl::Status View::Check(std::span<const uint64_t> allocation_bytes) const {
     span += absl::uint128(axis->size - 1) * axis->stride;
   }
   if (span > available || offset > available - span) {
-    return InvalidArgument("the view at offset ", offset, " runs past the end of its allocation of ",
-                           available, " bytes");
+    return InvalidArgument("the view at offset ", offset,
+                           " runs past the end of its allocation of ", available, " bytes");
   }
   return absl::OkStatus();
 }

@@ -50,7 +50,9 @@ struct TransferCounters {
   std::atomic<uint32_t> held_tokens = 0;  // the leading tokens in the cache, if done
 
   // True for just one caller, and only if `serial` is on offer.
-  bool TakeOffer(uint32_t serial) { return serial != 0 && offer.compare_exchange_strong(serial, 0); }
+  bool TakeOffer(uint32_t serial) {
+    return serial != 0 && offer.compare_exchange_strong(serial, 0);
+  }
 
   // The worker's side. Returns whether the daemon needs to be told.
   [[nodiscard]] bool Release(uint32_t steps) {

@@ -90,9 +90,10 @@ void Plan::Add(uint32_t pool_number, const std::shared_ptr<Extent>& extent, Toke
                      .cell_in_block = slot % pool.block_size() / cell_size,
                      .cell_in_extent = (token - held.begin) / cell_size,
                      .cells = 1};
-      const bool continues = token > begin && runs_.back().block == cell.block &&
-                             runs_.back().cell_in_block + runs_.back().cells == cell.cell_in_block &&
-                             (!pool.tiled() || cell.cell_in_extent % pool.tile_cells() != 0);
+      const bool continues =
+          token > begin && runs_.back().block == cell.block &&
+          runs_.back().cell_in_block + runs_.back().cells == cell.cell_in_block &&
+          (!pool.tiled() || cell.cell_in_extent % pool.tile_cells() != 0);
       if (continues) {
         ++runs_.back().cells;
       } else {

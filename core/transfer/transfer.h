@@ -25,7 +25,9 @@ struct Transfer {
 
 // Settles `transfer`, none of whose copies is in flight, and tells the worker.
 inline void End(Transfer transfer, Outcome outcome) {
-  { const Plan let_go = std::move(transfer.plan); }
+  {
+    const Plan let_go = std::move(transfer.plan);
+  }
   const uint32_t held_tokens = std::exchange(transfer.settle, nullptr)(outcome);
   transfer.counters->End(outcome, held_tokens);
 }

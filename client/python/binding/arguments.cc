@@ -72,9 +72,8 @@ std::vector<uint32_t> ReadArray(const ReadOnlyArray& array, const Range& range) 
 }
 
 std::vector<uint32_t> ReadSequence(nb::handle values, const Range& range) {
-  const nb::object items = nb::steal(PySequence_Check(values.ptr()) != 0
-                                         ? PySequence_Tuple(values.ptr())
-                                         : nullptr);
+  const nb::object items =
+      nb::steal(PySequence_Check(values.ptr()) != 0 ? PySequence_Tuple(values.ptr()) : nullptr);
   if (!items.is_valid()) {
     PyErr_Clear();
     Refuse(range.name, " must be a list, an array or a tensor, not ", TypeOf(values));
@@ -109,11 +108,24 @@ std::vector<uint32_t> ReadIntegers(nb::handle values, const Range& range) {
 }
 
 std::string NameOf(nb::dlpack::dtype dtype) {
-  constexpr std::array kNames = {
-      "int",           "uint",           "float",       "handle",          "bfloat",
-      "complex",       "bool",           "float8_e3m4", "float8_e4m3",     "float8_e4m3b11fnuz",
-      "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu",
-      "float6_e2m3fn", "float6_e3m2fn",  "float4_e2m1fn"};
+  constexpr std::array kNames = {"int",
+                                 "uint",
+                                 "float",
+                                 "handle",
+                                 "bfloat",
+                                 "complex",
+                                 "bool",
+                                 "float8_e3m4",
+                                 "float8_e4m3",
+                                 "float8_e4m3b11fnuz",
+                                 "float8_e4m3fn",
+                                 "float8_e4m3fnuz",
+                                 "float8_e5m2",
+                                 "float8_e5m2fnuz",
+                                 "float8_e8m0fnu",
+                                 "float6_e2m3fn",
+                                 "float6_e3m2fn",
+                                 "float4_e2m1fn"};
   std::string name =
       dtype.code < kNames.size() ? kNames[dtype.code] : absl::StrCat("dlpack", +dtype.code, "_");
   if (dtype.code < static_cast<uint8_t>(DtypeCode::Bool) || dtype.code >= kNames.size()) {
@@ -168,7 +180,8 @@ std::vector<uint32_t> ReadSlots(nb::handle values, const char* name) {
 uint32_t ReadMask(nb::handle mask, size_t tokens) {
   if (mask.is_none()) return 0;
   const std::vector<uint32_t> flags = ReadIntegers(mask, {.name = "mask", .least = 0, .most = 1});
-  if (flags.size() != tokens) Refuse("mask has ", flags.size(), " entries, but tokens has ", tokens);
+  if (flags.size() != tokens)
+    Refuse("mask has ", flags.size(), " entries, but tokens has ", tokens);
   const auto first = std::ranges::find(flags, 1U);
   if (const auto hole = std::find(first, flags.end(), 0U); hole != flags.end()) {
     Refuse("mask[", hole - flags.begin(), "] is False, but only leading tokens can be skipped");

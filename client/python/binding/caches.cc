@@ -16,7 +16,8 @@ class Prompts {
  public:
   Prompts(nb::handle batch, nb::handle salt, nb::handle adapter) {
     if (!nb::isinstance<nb::iterable>(batch)) throw std::invalid_argument("prompts must be a list");
-    for (const nb::handle tokens : batch) arguments_.emplace_back(tokens, salt, adapter, nb::none());
+    for (const nb::handle tokens : batch)
+      arguments_.emplace_back(tokens, salt, adapter, nb::none());
     for (const PromptArgument& argument : arguments_) prompts_.push_back(argument.get());
   }
 

@@ -16,7 +16,9 @@ struct Finder {
 
 struct Cache : Finder {
   Cache(const std::shared_ptr<client::Cache>& attached, nb::object stream)
-      : Finder{Share<client::Finder>(attached)}, cache(attached), current_stream(std::move(stream)) {}
+      : Finder{Share<client::Finder>(attached)},
+        cache(attached),
+        current_stream(std::move(stream)) {}
 
   Share<client::Cache> cache;
   // As in Transfer.

@@ -99,11 +99,13 @@ void Bind(nb::module_& module) {
       .def(
           "clear",
           [](const Client& self, nb::handle model) {
-            const auto name = model.is_none() ? std::nullopt : std::optional(ReadName(model, "model"));
+            const auto name =
+                model.is_none() ? std::nullopt : std::optional(ReadName(model, "model"));
             return Call([&] { return self->Clear(name); });
           },
           "model"_a.none())
-      .def("close", [](const Client& self) { Call([&] { return self->Close(); }, CheckSlotsFree); });
+      .def("close",
+           [](const Client& self) { Call([&] { return self->Close(); }, CheckSlotsFree); });
 }
 
 }  // namespace

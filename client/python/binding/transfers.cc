@@ -14,7 +14,8 @@ using nb::literals::operator""_a;
 nb::object MaskOf(TokenRange retrieved, uint32_t tokens) {
   auto* flags = new bool[tokens]();
   const nb::capsule owner(flags, [](void* data) noexcept { delete[] static_cast<bool*>(data); });
-  std::fill(flags + std::min(retrieved.begin, tokens), flags + std::min(retrieved.end, tokens), true);
+  std::fill(flags + std::min(retrieved.begin, tokens), flags + std::min(retrieved.end, tokens),
+            true);
   return nb::ndarray<nb::numpy, bool>(flags, {tokens}, owner).cast();
 }
 
@@ -68,29 +69,39 @@ void BindTransfers(nb::module_& module) {
   const auto read = [](nb::handle seconds) { return ReadSeconds(seconds, "timeout"); };
 
   nb::class_<Transfer>(module, "Transfer", nb::is_generic())
-      .def("wait", [=](const Transfer& self, nb::handle seconds) { return self.Wait(read(seconds)); },
-           timeout)
+      .def(
+          "wait",
+          [=](const Transfer& self, nb::handle seconds) { return self.Wait(read(seconds)); },
+          timeout)
       .def("poll", [](const Transfer& self) { return Call([&] { return self.transfer->Poll(); }); })
-      .def("cancel", [=](const Transfer& self, nb::handle seconds) { self.Cancel(read(seconds)); },
-           timeout)
-      .def("release",
-           [](const Transfer& self, nb::handle layers) { self.Release(ReadCount(layers, "layers")); },
-           "layers"_a)
-      .def("wait_for_layers",
-           [=](const Transfer& self, nb::handle layers, nb::handle seconds) {
-             return self.WaitForLayers(ReadCount(layers, "layers"), read(seconds));
-           },
-           "layers"_a, timeout)
-      .def("wait_for_accept",
-           [=](const Transfer& self, nb::handle seconds) {
-             const std::optional<Duration> limit = read(seconds);
-             const TokenRange tokens =
-                 Call([&] { return self.transfer->WaitForAccept(limit); }, CheckSlotsFree);
-             return nb::handle(reinterpret_cast<PyObject*>(&PyRange_Type))(tokens.begin, tokens.end);
-           },
-           timeout);
+      .def(
+          "cancel", [=](const Transfer& self, nb::handle seconds) { self.Cancel(read(seconds)); },
+          timeout)
+      .def(
+          "release",
+          [](const Transfer& self, nb::handle layers) {
+            self.Release(ReadCount(layers, "layers"));
+          },
+          "layers"_a)
+      .def(
+          "wait_for_layers",
+          [=](const Transfer& self, nb::handle layers, nb::handle seconds) {
+            return self.WaitForLayers(ReadCount(layers, "layers"), read(seconds));
+          },
+          "layers"_a, timeout)
+      .def(
+          "wait_for_accept",
+          [=](const Transfer& self, nb::handle seconds) {
+            const std::optional<Duration> limit = read(seconds);
+            const TokenRange tokens =
+                Call([&] { return self.transfer->WaitForAccept(limit); }, CheckSlotsFree);
+            return nb::handle(reinterpret_cast<PyObject*>(&PyRange_Type))(tokens.begin, tokens.end);
+          },
+          timeout);
 
-  const auto cancel = [=](Layerwise& self, nb::handle seconds) { self.transfer.Cancel(read(seconds)); };
+  const auto cancel = [=](Layerwise& self, nb::handle seconds) {
+    self.transfer.Cancel(read(seconds));
+  };
   nb::class_<Layerwise>(module, "Layerwise", nb::is_generic())
       .def("__iter__", [](nb::handle self) { return nb::borrow(self); })
       .def("__next__", &Layerwise::Next)

@@ -1,0 +1,43 @@
+"""An attached cache, with the checks that most tests make on it."""
+
+import numpy as np
+
+from harness.kv import Kv
+
+
+def prompt(number, tokens):
+    """Prompts with different numbers share no prefix."""
+    return np.arange(tokens) + number * 1000
+
+
+class Worker:
+    def __init__(self, client, device, shape, model="model", **options):
+        self.client = client
+        self.kv = Kv(device, shape)
+        self.cache = self.kv.attach(client, model, **options)
+        self.rng = np.random.default_rng(0)
+
+    def compute(self, tokens):
+        """Writes the KV of `tokens` to fresh slots, and returns them."""
+        slots = self.kv.paged(self.rng, len(tokens))
+        self.kv.write(slots, self.kv.rows_of(tokens))
+        return slots
+
+    def store(self, tokens, **options):
+        return self.cache.store(tokens, self.compute(tokens), **options).wait()
+
+    def start_retrieve(self, tokens, **options):
+        """Poisons the memory, and returns the transfer and its slots."""
+        slots = self.kv.paged(self.rng, len(tokens))
+        self.kv.poison()
+        return self.cache.retrieve(tokens, slots, **options), slots
+
+    def check_retrieve(self, transfer, tokens, slots):
+        """Checks every byte once the retrieve is done, and returns how many tokens it gave."""
+        mask = transfer.wait()
+        self.kv.assert_only(slots[mask], self.kv.rows_of(tokens)[mask])
+        return int(mask.sum())
+
+    def retrieve(self, tokens, **options):
+        transfer, slots = self.start_retrieve(tokens, **options)
+        return self.check_retrieve(transfer, tokens, slots)

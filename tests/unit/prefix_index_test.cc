@@ -1,0 +1,88 @@
+#include "core/index/prefix_index.h"
+
+#include <gtest/gtest.h>
+
+#include "tests/unit/fixtures.h"
+
+namespace kvdepot {
+namespace {
+
+// Chunks of 4 tokens that take one page each, and room for 4 of them.
+class PrefixIndexTest : public testing::Test {
+ protected:
+  static KeyChain Chain(uint32_t tokens, uint32_t from) {
+    return {{.root = {}, .chunk_size = 4}, {.tokens = Count(tokens, from)}};
+  }
+
+  Reservation Reserve(const KeyChain& chain, ModelTag model = 1) {
+    return index_.Reserve(chain, {.begin = 0, .end = chain.tokens()}, model, pools_);
+  }
+
+  uint32_t Store(const KeyChain& chain) { return index_.Commit(Reserve(chain)); }
+  uint32_t Held(const KeyChain& chain) { return index_.Match(chain).tokens(); }
+
+  const std::vector<PoolLayout> pools_ = PlainPool(1, 1, 4, HostPool::kPageBytes / 4, 4);
+  const std::unique_ptr<HostPool> pool_ = PoolOfPages(4);
+  PrefixIndex index_{*pool_};
+};
+
+TEST_F(PrefixIndexTest, TailsAreEvictedBeforeHeads) {
+  Store(Chain(16, 0));
+  Store(Chain(4, 100));
+  Store(Chain(4, 200));
+  EXPECT_EQ(Held(Chain(16, 0)), 8);
+}
+
+TEST_F(PrefixIndexTest, StoreDoesNotEvictItsOwnPrefix) {
+  Store(Chain(8, 0));
+  Store(Chain(8, 100));
+  Store(Chain(40, 0));
+  EXPECT_EQ(Held(Chain(40, 0)), 16);
+}
+
+TEST_F(PrefixIndexTest, ChunkIsInvisibleUntilCommittedAndGoneIfAbandoned) {
+  {
+    const Reservation reservation = Reserve(Chain(8, 0));
+    EXPECT_EQ(Held(Chain(8, 0)), 0);
+    EXPECT_EQ(pool_->free_pages(), 2);
+  }
+  EXPECT_EQ(pool_->free_pages(), 4);
+}
+
+TEST_F(PrefixIndexTest, FirstOfTwoWritersToCommitWins) {
+  {
+    const Reservation slow = Reserve(Chain(4, 0));
+    const Reservation fast = Reserve(Chain(4, 0));
+    EXPECT_EQ(index_.Commit(fast), 4);
+    EXPECT_EQ(index_.Commit(slow), 0);
+    EXPECT_EQ(index_.Match(Chain(4, 0)).entries()[0].chunk, fast.fresh[0].chunk);
+  }
+  EXPECT_EQ(pool_->free_pages(), 3);
+}
+
+TEST_F(PrefixIndexTest, NothingIsEvictedForAChunkThatCannotFit) {
+  Store(Chain(4, 0));
+  const auto huge = PlainPool(5, 1, 4, HostPool::kPageBytes / 4, 4);
+  EXPECT_EQ(index_.Reserve(Chain(4, 100), {.begin = 0, .end = 4}, 1, huge).dropped_tokens, 4);
+  EXPECT_EQ(Held(Chain(4, 0)), 4);
+}
+
+TEST_F(PrefixIndexTest, ClearDiscardsTheStoresUnderWayOfThatModelOnly) {
+  const Reservation cleared = Reserve(Chain(4, 0), 1);
+  const Reservation other = Reserve(Chain(4, 100), 2);
+  index_.Clear(1);
+  EXPECT_EQ(index_.Commit(cleared), 0);
+  EXPECT_EQ(index_.Commit(other), 4);
+  EXPECT_EQ(Store(Chain(4, 0)), 4);
+}
+
+TEST_F(PrefixIndexTest, LongerPromptFindsTheLongestUnfullChunkThatItContinues) {
+  Store(Chain(5, 0));
+  Store(Chain(7, 0));
+  EXPECT_EQ(Held(Chain(20, 0)), 7);
+  EXPECT_EQ(Held(Chain(6, 0)), 5);
+  EXPECT_EQ(Held(Chain(20, 1)), 0);
+}
+
+}  // namespace
+}  // namespace kvdepot
