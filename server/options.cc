@@ -2,7 +2,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <map>
 
 #include "core/base/memory_map.h"
 #include "core/base/text.h"
@@ -16,31 +15,27 @@ namespace {
 // More threads than this do not add bandwidth on one socket.
 constexpr int kMostDefaultCopyThreads = 16;
 
-// Takes "64GiB", "64Gi", "64G", "64 gb" and "1.5TiB".
-CLI::Validator Size() {
-  std::map<std::string, double> units{{"b", 1}};
-  double decimal = 1;
-  double binary = 1;
-  for (const std::string prefix : {"k", "m", "g", "t"}) {
-    units[prefix] = units[prefix + "b"] = decimal *= 1000;
-    units[prefix + "i"] = units[prefix + "ib"] = binary *= 1024;
-  }
-  return CLI::AsNumberWithUnit(units).description("");
+// Turns a size into bytes, which must be at least `least` and fit in the machine.
+CLI::Validator Size(uint64_t least) {
+  const auto convert = [least](std::string& text) -> std::string {
+    const absl::StatusOr<uint64_t> bytes = ParseBytes(text);
+    if (!bytes.ok()) return std::string(bytes.status().message());
+    if (*bytes < least) return "must be at least " + FormatBytes(least);
+    if (*bytes >= MachineMemoryBytes()) {
+      return "must be less than this machine's memory, which is " + FormatBytes(MachineMemoryBytes());
+    }
+    text = std::to_string(*bytes);
+    return "";
+  };
+  return {convert, ""};
 }
 
 }  // namespace
 
 std::variant<Options, int> ParseOptions(int argc, char** argv) {
-  const uint64_t memory = MachineMemoryBytes();
   Options options;
   options.copy_threads = std::min(UsableCores(), kMostDefaultCopyThreads);
-  auto host_bytes = static_cast<double>(std::min(4 * kGiB, memory / 4));
-  auto dma_bytes = static_cast<double>(options.cuda.dma_min_bytes);
-  const auto fits_memory = [&](const std::string& text) -> std::string {
-    const double bytes = std::strtod(text.c_str(), nullptr);
-    if (bytes >= 0 && bytes < static_cast<double>(memory)) return "";
-    return "must be a size below this machine's memory, which is " + FormatBytes(memory);
-  };
+  options.host_bytes = std::min(4 * kGiB, MachineMemoryBytes() / 4);
 
   CLI::App app("Holds the KV cache of LLM inference workers in host memory.", "kvdepotd");
   app.set_version_flag("--version", std::string("kvdepotd ") + kVersion +
@@ -50,19 +45,17 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
                  "/tmp/kvdepot-UID/kvdepot.sock")
       ->envname(kSocketVariable)
       ->type_name("PATH");
-  app.add_option("--host-size", host_bytes,
+  app.add_option("--host-size", options.host_bytes,
                  "Host memory for chunks. Default: 4GiB, or a quarter of the machine's if less")
-      ->transform(Size())
-      ->check(fits_memory)
+      ->transform(Size(HostPool::kPageBytes))
       ->type_name("SIZE");
   app.add_option("--copy-threads", options.copy_threads, "Threads that copy for CPU workers")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();
-  app.add_option("--cuda-dma-min", dma_bytes,
+  app.add_option("--cuda-dma-min", options.cuda.dma_min_bytes,
                  "Pieces of this size and above go by DMA, smaller ones by kernel. Default: " +
                      FormatBytes(options.cuda.dma_min_bytes))
-      ->transform(Size())
-      ->check(fits_memory)
+      ->transform(Size(0))
       ->type_name("SIZE");
   app.add_option("--cuda-kernel-blocks", options.cuda.kernel_blocks,
                  "Thread blocks that the copy kernel may take from the engine")
@@ -74,8 +67,6 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  options.host_bytes = static_cast<uint64_t>(host_bytes);
-  options.cuda.dma_min_bytes = static_cast<uint64_t>(dma_bytes);
   return options;
 }
 

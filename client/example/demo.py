@@ -53,7 +53,7 @@ def load(random_weights: bool) -> tuple[Any, Any, Any]:
     ledger = [
         f"On day {day}, bay {day * 7 % 23 + 1} took in {day * 37 % 90 + 10} crates of "
         f"{goods[day % len(goods)]}."
-        for day in range(1, 85)
+        for day in range(1, 94)
     ]
     question = "\n".join([*ledger, "", "In one sentence, what is this list about?"])
     prompt = tokenizer.apply_chat_template(
@@ -93,10 +93,10 @@ def work(socket: str, random_weights: bool) -> None:
         output = model.generate(
             prompt,
             attention_mask=torch.ones_like(prompt),
-            past_key_values=cache,
             max_new_tokens=NEW_TOKENS,
             do_sample=False,
             stopping_criteria=[note_time],
+            **{cache.keyword: cache},
         )
         answer = output[0, prompt.shape[1] :].tolist()
         report = {

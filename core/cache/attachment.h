@@ -58,7 +58,7 @@ class Attachment : Immovable {
   // caller must then start a transfer on them, or end them.
   std::shared_ptr<TransferCounters> TakeOffer(uint32_t index, uint32_t serial);
 
-  Plan NewPlan() const { return {pools_, addresses_}; }
+  Plan NewPlan(Direction direction) const { return {direction, pools_, addresses_}; }
 
   // Runs `transfer` to its end. That comes at once, as a failure, if the attachment is closed or
   // has too many in flight.

@@ -15,18 +15,20 @@ uint32_t FirstToken(const Attachment& attachment, const TransferSpec& spec) {
 // A transfer of the tokens of `entries` from `first_token` on, with nothing to settle yet.
 Transfer TransferOf(std::span<const Hold::Entry> entries, uint32_t first_token,
                     const Attachment& attachment, const TransferSpec& spec) {
-  Transfer transfer{
-      .direction = spec.direction, .plan = attachment.NewPlan(), .tokens = {}, .settle = {}};
-  for (const Hold::Entry& entry : entries) {
-    if (entry.tokens.end <= first_token) continue;
-    const TokenRange moved{.begin = std::max(entry.tokens.begin, first_token),
-                           .end = entry.tokens.end};
-    if (transfer.tokens.empty()) transfer.tokens.begin = moved.begin;
-    transfer.tokens.end = moved.end;
-    for (uint32_t pool = 0; pool < attachment.pools().size(); ++pool) {
-      transfer.plan.Add(pool, entry.chunk->extents[pool], entry.tokens, moved,
-                        SlotsOfPool(spec.slots, pool));
+  Transfer transfer{.plan = attachment.NewPlan(spec.direction), .tokens = {}, .settle = {}};
+  while (!entries.empty() && entries.front().tokens.end <= first_token) entries = entries.subspan(1);
+  if (entries.empty()) return transfer;
+  transfer.tokens = {.begin = std::max(entries.front().tokens.begin, first_token),
+                     .end = entries.back().tokens.end};
+  for (uint32_t pool = 0; pool < attachment.pools().size(); ++pool) {
+    std::vector<Plan::Part> parts;
+    parts.reserve(entries.size());
+    for (const auto& [chunk, held] : entries) {
+      parts.push_back({.extent = chunk->extents[pool],
+                       .held = held,
+                       .moved = {.begin = std::max(held.begin, first_token), .end = held.end}});
     }
+    transfer.plan.Add(pool, SlotsOfPool(spec.slots, pool), parts);
   }
   return transfer;
 }

@@ -24,8 +24,12 @@ struct Copy {
   size_t bytes;
 };
 
+HWY_INLINE std::byte* DeviceSide(const Piece& piece) {
+  return reinterpret_cast<std::byte*>(piece.device);
+}
+
 HWY_INLINE Copy Orient(Direction direction, const Piece& piece) {
-  auto* device = reinterpret_cast<std::byte*>(piece.device);
+  std::byte* device = DeviceSide(piece);
   if (direction == Direction::kStore)
     return {.from = device, .to = piece.host, .bytes = piece.bytes};
   return {.from = piece.host, .to = device, .bytes = piece.bytes};
@@ -50,19 +54,35 @@ HWY_INLINE Copy PeelEnds(Copy copy) {
   return {.from = copy.from + head, .to = copy.to + head, .bytes = body};
 }
 
+// Into the second-level cache, where hwy::Prefetch would crowd the first.
+HWY_INLINE void Prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
+
+// The hardware follows the pool's side of a copy, which mostly runs straight on, but cannot foresee
+// the jumps between a worker's slots. So a group of slots is touched well ahead, to have their TLB
+// misses overlap; and slots that are to be read are fetched line by line just ahead.
 void CopyPiecesWithTarget(Direction direction, std::span<const Piece> pieces) {
+  constexpr size_t kTouchGroup = 16;
+  constexpr size_t kFetchPiecesAhead = 2;
+  constexpr size_t kFetchBytes = 2 * kKiB;  // after this much, the hardware has caught on
+
+  size_t touched = 0;
   for (size_t i = 0; i < pieces.size(); ++i) {
-    const Copy whole = Orient(direction, pieces[i]);
-    const Copy next = Orient(direction, pieces[std::min(i + 1, pieces.size() - 1)]);
-    const Copy copy = PeelEnds(whole);
-    const bool jump = next.from != whole.from + whole.bytes;
-    const size_t plain = jump ? copy.bytes - std::min<size_t>(copy.bytes, 2048) : copy.bytes;
-    size_t done = 0;
-    for (; done < plain; done += kLine) StreamLine(copy.from + done, copy.to + done);
-    for (; done < copy.bytes; done += kLine) {
-      hwy::Prefetch(next.from + (done - plain));
-      StreamLine(copy.from + done, copy.to + done);
+    if (i % kTouchGroup == 0) {
+      for (; touched < std::min(i + (2 * kTouchGroup), pieces.size()); ++touched) {
+        Prefetch(DeviceSide(pieces[touched]));
+      }
     }
+    const Copy copy = PeelEnds(Orient(direction, pieces[i]));
+    size_t done = 0;
+    if (direction == Direction::kStore && i + kFetchPiecesAhead < pieces.size()) {
+      const Piece ahead = pieces[i + kFetchPiecesAhead];
+      for (const size_t end = std::min({copy.bytes, ahead.bytes, kFetchBytes}); done < end;
+           done += kLine) {
+        Prefetch(DeviceSide(ahead) + done);
+        StreamLine(copy.from + done, copy.to + done);
+      }
+    }
+    for (; done < copy.bytes; done += kLine) StreamLine(copy.from + done, copy.to + done);
   }
   hwy::FlushStream();
 }

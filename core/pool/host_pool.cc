@@ -49,10 +49,10 @@ void HostPool::FaultIn(std::span<std::byte> memory) {
 
 std::shared_ptr<Extent> HostPool::Allocate(uint64_t bytes) {
   const std::lock_guard lock(mutex_);
-  std::optional<PageList> runs = pages_.Allocate(PagesFor(bytes));
+  const std::optional<PageList> runs = pages_.Allocate(PagesFor(bytes));
   if (!runs) return nullptr;
   payload_bytes_ += bytes;
-  return std::make_shared<Extent>(*this, *std::move(runs), bytes);
+  return std::make_shared<Extent>(*this, *runs, bytes);
 }
 
 void HostPool::Free(std::span<const PageRun> runs, uint64_t payload_bytes) {

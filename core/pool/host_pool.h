@@ -41,7 +41,7 @@ class HostPool : Immovable {
   // `bytes` is rounded down to whole pages.
   static absl::StatusOr<std::unique_ptr<HostPool>> Create(uint64_t bytes);
 
-  // Never blocks. Null when too few pages are free.
+  // `bytes` must be above 0. Never blocks. Null when too few pages are free.
   std::shared_ptr<Extent> Allocate(uint64_t bytes);
 
   static uint64_t PagesFor(uint64_t bytes) { return DivideRoundingUp(bytes, kPageBytes); }

@@ -61,8 +61,9 @@ void Mover::Start(Transfer transfer, const void* owner) {
     return;
   }
   if (counters.Advance(kProgressAccepted)) counters.Wake();
+  const Direction direction = transfer.plan.direction();
   const auto queue = std::ranges::find_if(queues_, [&](const Queue& candidate) {
-    return candidate.group.direction.value_or(transfer.direction) == transfer.direction;
+    return candidate.group.direction.value_or(direction) == direction;
   });
   queue->scheduler.Add(std::move(transfer), owner);
 }

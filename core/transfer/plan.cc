@@ -6,61 +6,46 @@
 namespace kvdepot {
 namespace {
 
-// Bounds the smallest batch, whatever the chunk size.
+// Bounds the smallest batch, whatever the sizes of blocks and chunks.
 constexpr uint32_t kSegmentTokens = 256;
 
 // A piece takes about as long as this many more bytes. Counting it keeps batches of tiny pieces
 // short, in time and in memory.
 constexpr uint64_t kPieceCost = 128;
 
-// Joins copies that are adjacent on both sides, and cuts them where the extent's pages part.
+// Makes the pieces of one plane. Joins copies that are adjacent on both sides, and cuts them where
+// an extent's pages part.
 class PieceWriter {
  public:
-  PieceWriter(const Extent& extent, std::vector<Piece>& pieces)
-      : cursor_(extent), pieces_(pieces) {}
+  explicit PieceWriter(std::vector<Piece>& pieces) : pieces_(pieces) {}
 
-  void Add(uint64_t device, uint64_t offset, uint64_t bytes) {
-    if (device != device_ + bytes_ || offset != offset_ + bytes_) {
-      Flush();
-      device_ = device;
-      offset_ = offset;
-    }
-    bytes_ += bytes;
-  }
-
-  void Flush() {
-    while (bytes_ > 0) {
-      const std::span<std::byte> host = cursor_.From(offset_);
-      const uint64_t bytes = std::min(bytes_, host.size());
-      pieces_.push_back({.device = device_, .host = host.data(), .bytes = bytes});
-      device_ += bytes;
-      offset_ += bytes;
-      bytes_ -= bytes;
+  void Add(uint64_t device, const Extent& extent, uint64_t offset, uint64_t bytes) {
+    while (bytes > 0) {
+      const std::span<std::byte> host = extent.From(offset);
+      const uint64_t now = std::min(bytes, host.size());
+      if (device == device_end_ && host.data() == host_end_) {
+        pieces_.back().bytes += now;
+      } else {
+        Piece& piece = pieces_.emplace_back();
+        piece.device = device;
+        piece.host = host.data();
+        piece.bytes = now;
+      }
+      device_end_ = device += now;
+      // The next page may be in another slab.
+      host_end_ = now < host.size() ? host.data() + now : nullptr;
+      offset += now;
+      bytes -= now;
     }
   }
 
  private:
-  Extent::Cursor cursor_;
   std::vector<Piece>& pieces_;
-  uint64_t device_ = 0;
-  uint64_t offset_ = 0;
-  uint64_t bytes_ = 0;
+  uint64_t device_end_ = 0;
+  const std::byte* host_end_ = nullptr;
 };
 
-void AddRows(const Plane& plane, uint64_t device, uint64_t offset, uint32_t cells,
-             PieceWriter& writer) {
-  if (plane.rows_adjoin()) {
-    writer.Add(device, offset, cells * plane.part_bytes);
-    return;
-  }
-  for (uint32_t cell = 0; cell < cells; ++cell, device += plane.cell_stride) {
-    for (uint64_t part = 0; part < plane.parts.size(); ++part, offset += plane.part_bytes) {
-      writer.Add(device + plane.parts[part], offset, plane.part_bytes);
-    }
-  }
-}
-
-void CopyBytes(Extent::Cursor& from, uint64_t from_offset, Extent::Cursor& to, uint64_t to_offset,
+void CopyBytes(const Extent& from, uint64_t from_offset, const Extent& to, uint64_t to_offset,
                uint64_t bytes) {
   for (uint64_t done = 0; done < bytes;) {
     const std::span<std::byte> source = from.From(from_offset + done);
@@ -73,57 +58,68 @@ void CopyBytes(Extent::Cursor& from, uint64_t from_offset, Extent::Cursor& to, u
 
 }  // namespace
 
-void Plan::Add(uint32_t pool_number, const std::shared_ptr<Extent>& extent, TokenRange held,
-               TokenRange moved, const Slots& slots) {
+void Plan::Add(uint32_t pool_number, const Slots& slots, std::span<const Part> parts) {
   const PoolLayout& pool = pools_[pool_number];
-  const uint32_t cell_size = pool.cell_size();
-  const uint32_t segment_tokens = RoundUp(kSegmentTokens, cell_size);
-  bytes_ += pool.ExtentBytes(moved.size());
+  const auto first_run = static_cast<uint32_t>(runs_.size());
+  for (const Part& part : parts) AddRuns(pool, slots, part);
 
-  for (uint32_t begin = moved.begin, end = 0; begin < moved.end; begin = end) {
-    end = std::min(moved.end,
-                   held.begin + RoundDown(begin - held.begin, segment_tokens) + segment_tokens);
-    const auto first_run = static_cast<uint32_t>(runs_.size());
-    for (uint32_t token = begin; token < end; token += cell_size) {
-      const uint32_t slot = slots.SlotOf(token, pool.block_size());
-      const Run cell{.block = slot / pool.block_size(),
-                     .cell_in_block = slot % pool.block_size() / cell_size,
-                     .cell_in_extent = (token - held.begin) / cell_size,
-                     .cells = 1};
-      const bool continues =
-          token > begin && runs_.back().block == cell.block &&
-          runs_.back().cell_in_block + runs_.back().cells == cell.cell_in_block &&
-          (!pool.tiled() || cell.cell_in_extent % pool.tile_cells() != 0);
-      if (continues) {
-        ++runs_.back().cells;
-      } else {
-        runs_.push_back(cell);
-      }
+  // Memory bears scattered writes far better than scattered reads, so the source is read in order.
+  if (direction_ == Direction::kStore) {
+    std::ranges::sort(std::span(runs_).subspan(first_run), {}, [](const Run& run) {
+      return (uint64_t{run.block} << 32U) | run.cell_in_block;
+    });
+  }
+  for (uint32_t run = first_run; run < runs_.size(); ++run) {
+    if (run == first_run || segments_.back().cells * pool.cell_size() >= kSegmentTokens) {
+      segments_.push_back({.pool = &pool, .first_run = run, .runs = 0, .cells = 0});
     }
-    if (extent->ready_layers() < pool.layers().size()) {
-      unready_.push_back(static_cast<uint32_t>(segments_.size()));
+    ++segments_.back().runs;
+    segments_.back().cells += runs_[run].cells;
+  }
+}
+
+void Plan::AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part) {
+  const uint32_t cell_size = pool.cell_size();
+  const auto layers = static_cast<uint32_t>(pool.layers().size());
+  const auto target = static_cast<uint32_t>(targets_.size());
+  targets_.push_back({.extent = part.extent, .cells = part.held.size() / cell_size, .layers = layers});
+  if (direction_ == Direction::kRetrieve && part.extent->ready_layers() < layers) {
+    unready_.push_back(target);
+  }
+  bytes_ += pool.ExtentBytes(part.moved.size());
+
+  for (uint32_t token = part.moved.begin; token < part.moved.end;) {
+    const uint32_t slot = slots.SlotOf(token, pool.block_size());
+    const uint32_t cell = (token - part.held.begin) / cell_size;
+    const uint32_t offset = slot % pool.block_size();
+    const uint32_t most =
+        std::min({part.moved.end - token, pool.block_size() - offset, kSegmentTokens,
+                  pool.tiled() ? pool.tile_cells() - (cell % pool.tile_cells()) : kSegmentTokens});
+    uint32_t tokens = cell_size;
+    while (tokens < most && slots.SlotOf(token + tokens, pool.block_size()) == slot + tokens) {
+      ++tokens;
     }
-    segments_.push_back({.extent = extent,
-                         .pool = &pool,
-                         .extent_cells = held.size() / cell_size,
-                         .cells = (end - begin) / cell_size,
-                         .first_run = first_run,
-                         .runs = static_cast<uint32_t>(runs_.size()) - first_run});
+    runs_.push_back({.block = slot / pool.block_size(),
+                     .cell_in_block = offset,
+                     .target = target,
+                     .cell_in_extent = cell,
+                     .cells = tokens / cell_size});
+    token += tokens;
   }
 }
 
 uint32_t Plan::ReadySteps() const {
   uint32_t steps = steps_;
   for (const uint32_t index : unready_) {
-    const Segment& segment = segments_[index];
-    const uint32_t ready = segment.extent->ready_layers();
-    if (ready < segment.pool->layers().size()) steps = std::min(steps, ready);
+    const uint32_t ready = targets_[index].extent->ready_layers();
+    if (ready < targets_[index].layers) steps = std::min(steps, ready);
   }
   return steps;
 }
 
-void Plan::MarkReady(uint32_t steps) const {
-  for (const Segment& segment : segments_) segment.extent->set_ready_layers(steps);
+void Plan::MarkDone(uint32_t steps) const {
+  if (direction_ != Direction::kStore) return;
+  for (const Target& target : targets_) target.extent->set_ready_layers(steps);
 }
 
 Plan::Position Plan::Next(Position position) const {
@@ -156,31 +152,36 @@ void Plan::AppendPieces(Position from, Position to, std::vector<Piece>& pieces) 
 void Plan::AppendPlane(const Segment& segment, const Plane& plane,
                        std::vector<Piece>& pieces) const {
   const uint64_t base = addresses_[plane.allocation] + plane.offset;
-  PieceWriter writer(*segment.extent, pieces);
+  PieceWriter writer(pieces);
   for (const Run& run : std::span(runs_).subspan(segment.first_run, segment.runs)) {
-    const uint64_t device =
-        base + (run.block * plane.block_stride) + (run.cell_in_block * plane.cell_stride);
+    const Target& target = targets_[run.target];
     for (uint64_t lane = 0; lane < plane.lanes.size(); ++lane) {
-      AddRows(plane, device + plane.lanes[lane],
-              segment.pool->ExtentOffset(plane, segment.extent_cells, run.cell_in_extent, lane),
-              run.cells, writer);
+      uint64_t device = base + (run.block * plane.block_stride) +
+                        (run.cell_in_block * plane.cell_stride) + plane.lanes[lane];
+      uint64_t offset = segment.pool->ExtentOffset(plane, target.cells, run.cell_in_extent, lane);
+      if (plane.rows_adjoin()) {
+        writer.Add(device, *target.extent, offset, run.cells * plane.part_bytes);
+        continue;
+      }
+      for (uint32_t cell = 0; cell < run.cells; ++cell, device += plane.cell_stride) {
+        for (uint64_t part = 0; part < plane.parts.size(); ++part, offset += plane.part_bytes) {
+          writer.Add(device + plane.parts[part], *target.extent, offset, plane.part_bytes);
+        }
+      }
     }
   }
-  writer.Flush();
 }
 
 void CopyLeadingTokens(const PoolLayout& pool, uint32_t tokens, const Extent& from,
                        uint32_t from_tokens, const Extent& to, uint32_t to_tokens) {
-  Extent::Cursor source(from);
-  Extent::Cursor target(to);
   const uint32_t cells = tokens / pool.cell_size();
   const uint32_t tile = pool.tiled() ? pool.tile_cells() : cells;
   for (const LayerLayout& layer : pool.layers()) {
     for (const Plane& plane : layer.planes) {
       for (uint32_t cell = 0; cell < cells; cell += tile) {
         for (uint64_t lane = 0; lane < plane.lanes.size(); ++lane) {
-          CopyBytes(source, pool.ExtentOffset(plane, from_tokens / pool.cell_size(), cell, lane),
-                    target, pool.ExtentOffset(plane, to_tokens / pool.cell_size(), cell, lane),
+          CopyBytes(from, pool.ExtentOffset(plane, from_tokens / pool.cell_size(), cell, lane), to,
+                    pool.ExtentOffset(plane, to_tokens / pool.cell_size(), cell, lane),
                     std::min(tile, cells - cell) * plane.row_bytes());
         }
       }

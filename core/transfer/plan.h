@@ -17,11 +17,19 @@ namespace kvdepot {
 // What a transfer copies: which slots of which pools go with which extents. It knows nothing of how
 // the extents were found, or of who fills them.
 //
-// The work is a grid. Each *step* moves one layer of every *segment*, which is a bounded range of
-// one extent's tokens. Slots are merged into runs once; pieces are made from the runs only as a
-// batch is about to be copied, by the thread that copies it.
+// Slots are merged once into *runs*, and those are grouped into *segments* of bounded size. Each
+// *step* moves one layer of every segment. Pieces are made from the runs only as a batch is about
+// to be copied, by the thread that copies it.
 class Plan {
  public:
+  // An extent that holds the `held` tokens of a prompt, of which the `moved` are to be copied.
+  // Both ranges are whole cells.
+  struct Part {
+    std::shared_ptr<Extent> extent;
+    TokenRange held;
+    TokenRange moved;
+  };
+
   struct Position {
     uint32_t step = 0;
     uint32_t segment = 0;
@@ -30,22 +38,21 @@ class Plan {
   };
 
   // `addresses` are those of the allocations that `pools` name. Both must outlive the plan.
-  Plan(std::span<const PoolLayout> pools, std::span<const uint64_t> addresses)
-      : pools_(pools), addresses_(addresses), steps_(CountSteps(pools)) {}
+  Plan(Direction direction, std::span<const PoolLayout> pools, std::span<const uint64_t> addresses)
+      : direction_(direction), pools_(pools), addresses_(addresses), steps_(CountSteps(pools)) {}
 
-  // Copies the `moved` tokens of an extent that holds the `held` tokens of pool number `pool`.
-  // Both ranges are whole cells, and `slots` must have been checked for the moved ones.
-  void Add(uint32_t pool, const std::shared_ptr<Extent>& extent, TokenRange held, TokenRange moved,
-           const Slots& slots);
+  // Adds the work in pool number `pool`. `slots` must have been checked for the tokens moved.
+  void Add(uint32_t pool, const Slots& slots, std::span<const Part> parts);
 
+  Direction direction() const { return direction_; }
   bool empty() const { return segments_.empty(); }
   uint32_t steps() const { return steps_; }
   uint64_t bytes() const { return bytes_; }
 
-  // The leading steps for which all extents are ready to be read.
+  // The leading steps whose sources are ready to be read.
   uint32_t ReadySteps() const;
-  // For a store: the leading `steps` have landed.
-  void MarkReady(uint32_t steps) const;
+  // The leading `steps` have landed. After a store, that much of its extents is ready.
+  void MarkDone(uint32_t steps) const;
 
   // The end of a batch that starts at `from`, takes about as long as a copy of `budget` bytes, and
   // stays before `step_limit`, which must be past `from`.
@@ -54,33 +61,41 @@ class Plan {
   void AppendPieces(Position from, Position to, std::vector<Piece>& pieces) const;
 
  private:
-  // Cells that are neighbours in one block, and in one tile of the extent.
+  struct Target {
+    std::shared_ptr<Extent> extent;
+    uint32_t cells;
+    uint32_t layers;
+  };
+
+  // Cells that are neighbours in one block, and in one tile of an extent.
   struct Run {
     uint32_t block;
     uint32_t cell_in_block;
+    uint32_t target;
     uint32_t cell_in_extent;
     uint32_t cells;
   };
 
   struct Segment {
-    std::shared_ptr<Extent> extent;
     const PoolLayout* pool;
-    uint32_t extent_cells;
-    uint32_t cells;
     uint32_t first_run;
     uint32_t runs;
+    uint32_t cells;
   };
 
+  void AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part);
   Position Next(Position position) const;
   void AppendPlane(const Segment& segment, const Plane& plane, std::vector<Piece>& pieces) const;
 
+  Direction direction_;
   std::span<const PoolLayout> pools_;
   std::span<const uint64_t> addresses_;
   uint32_t steps_;
   uint64_t bytes_ = 0;
+  std::vector<Target> targets_;
+  std::vector<uint32_t> unready_;  // the targets of a retrieve that were not full when added
   std::vector<Run> runs_;
   std::vector<Segment> segments_;
-  std::vector<uint32_t> unready_;  // the segments whose extents were not full when they were added
 };
 
 // Copies the first `tokens` of one extent of `pool` to another, where the two hold `from_tokens`

@@ -12,15 +12,13 @@ constexpr uint64_t kAwaitedWeight = 256;
 
 uint32_t Scheduler::Entry::StepLimit() const {
   if (outcome || transfer.counters->verdict != Verdict::kNone) return 0;
-  const uint32_t ready =
-      transfer.direction == Direction::kStore ? transfer.plan.steps() : transfer.plan.ReadySteps();
-  return std::min(ready, transfer.counters->released.load());
+  return std::min(transfer.plan.ReadySteps(), transfer.counters->released.load());
 }
 
 uint64_t Scheduler::Entry::Weight() const {
   const bool awaited = transfer.counters->awaited > ProgressAfter(next.step);
   return (awaited ? kAwaitedWeight : 1) *
-         (transfer.direction == Direction::kRetrieve ? kRetrieveWeight : 1);
+         (transfer.plan.direction() == Direction::kRetrieve ? kRetrieveWeight : 1);
 }
 
 void Scheduler::Entry::ReadVerdict() {
@@ -132,8 +130,8 @@ void Scheduler::Finish(const Batch& batch, bool copied) {
   const uint32_t done = entry.in_flight.empty() ? entry.next.step : entry.in_flight.front();
   if (!entry.outcome && done > entry.done_steps) {
     entry.done_steps = done;
-    if (transfer.direction == Direction::kStore) transfer.plan.MarkReady(done);
-    if (transfer.direction == Direction::kRetrieve && done == transfer.plan.steps()) {
+    transfer.plan.MarkDone(done);
+    if (transfer.plan.direction() == Direction::kRetrieve && done == transfer.plan.steps()) {
       entry.outcome = Outcome::kDone;
     } else if (transfer.counters->Advance(ProgressAfter(done))) {
       sleeper = transfer.counters;

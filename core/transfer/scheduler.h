@@ -31,7 +31,7 @@ class Scheduler : Immovable {
     Plan::Position from;
     Plan::Position to;
 
-    Direction direction() const { return entry->transfer.direction; }
+    Direction direction() const { return entry->transfer.plan.direction(); }
     void AppendPieces(std::vector<Piece>& pieces) const {
       entry->transfer.plan.AppendPieces(from, to, pieces);
     }

@@ -12,7 +12,6 @@ namespace kvdepot {
 
 // A store or a retrieve, as whatever found its extents hands it to the copy path.
 struct Transfer {
-  Direction direction;
   Plan plan;
   // What the worker is told is being copied.
   TokenRange tokens;

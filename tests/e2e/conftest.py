@@ -1,5 +1,6 @@
 """A test that takes `device` is part of the conformance suite, and runs on each kind of device."""
 
+import collections
 import contextlib
 import functools
 import os
@@ -29,6 +30,12 @@ def pytest_configure(config):
     os.environ.pop("KVDEPOT_CUDA_DRIVER", None)
     if config.getoption("--cuda") == "sim":
         os.environ["KVDEPOT_CUDA_DRIVER"] = str(SIMULATED_DRIVER)
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = collections.Counter(r.longrepr[2] for r in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{reason} ({count} tests)")
 
 
 @functools.cache

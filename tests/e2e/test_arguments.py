@@ -22,7 +22,7 @@ BAD_TRANSFERS = [
     ({"tokens": [1, 2, 1 << 70]}, r"tokens\[2\]"),
     ({"tokens": np.ones(3)}, "tokens must hold integers"),
     ({"tokens": np.ones((1, 3), int)}, "tokens has 2 axes"),
-    ({"tokens": "abc"}, r"tokens\[0\]"),
+    ({"tokens": "abc"}, "tokens must be"),
     ({"tokens": b"abc"}, "tokens must be"),
     ({"tokens": None}, "tokens must be"),
     ({"mask": [True, False, True]}, r"mask\[1\] is False"),

@@ -108,8 +108,7 @@ def test_status_counts_what_happened_and_prints_names_as_text(start_daemon, new_
 
 
 def test_bench_verifies_and_reports_every_row(device):
-    kind = "cpu" if type(device).__name__ == "Cpu" else "cuda"
-    result = cli("bench", "--device", kind, "--layers", 1, "--rounds", 1, "--json")
+    result = cli("bench", "--device", device.kind, "--layers", 1, "--rounds", 1, "--json")
     assert result.returncode == 0, result.stderr
     rows = json.loads(result.stdout)["rows"]
     assert [row["test"] for row in rows] == ["store", "retrieve"] * 4 + ["lookup"] * 2

@@ -84,7 +84,7 @@ def test_stream_carries_another_transfer_after_a_cancel(attached):
 def test_commit_before_the_last_layer_has_landed_is_refused(attached, daemon):
     stream = attached.stream("StoreLayer").send(start=attached.start(TOKENS, range(20), released=2))
     with pytest.raises(grpc.RpcError, match="commit is for"):
-        stream.send(commit={}).until("ended")
+        list(stream.send(commit={}).responses)
     daemon.wait_until_idle()
     assert attached.lookup(TOKENS) == 0
 

@@ -51,7 +51,7 @@ def generate(model, ids, cache=None, **options):
         suppress_tokens=[0],
         output_logits=True,
         return_dict_in_generate=True,
-        **({} if cache is None else {"past_key_values": cache}),
+        **({} if cache is None else {cache.keyword: cache}),
         **options,
     )
 
@@ -117,8 +117,8 @@ def test_kv_that_the_tokens_alone_do_not_decide_is_not_stored(daemon, connect, m
         {"inputs_embeds": model.get_input_embeddings()(ids)},
     ]:
         with torch.no_grad():
-            model(**arguments, past_key_values=cache)
-            model(ids[:, :1], past_key_values=cache)
+            model(**arguments, **{cache.keyword: cache})
+            model(ids[:, :1], **{cache.keyword: cache})
         cache.reset()
     assert daemon.status()["chunks"] == 0
 
@@ -127,7 +127,7 @@ def test_plain_forward_pass_gets_the_logits_of_every_position(daemon, connect, m
     cache = DepotCache(model, connect(daemon), 200)
     check(model, prompt(100), cache)
     with torch.no_grad():
-        assert model(prompt(100).to(model.device), past_key_values=cache).logits.shape[1] == 100
+        assert model(prompt(100).to(model.device), **{cache.keyword: cache}).logits.shape[1] == 100
 
 
 class SlowLoads:

@@ -1,16 +1,12 @@
 """Nothing outlives its owner, but what it has committed."""
 
 import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import kvdepot
-from harness.cpu import Cpu
-from harness.daemon import ROOT, wait_until
-from harness.worker import prompt
+from harness.daemon import wait_until
+from harness.worker import prompt, start_victim
 
 STATES = ["idle", "mid_store", "before_commit", "mid_retrieve", "mid_attach", "copying"]
 
@@ -22,14 +18,7 @@ def test_killed_worker_leaves_only_its_committed_chunks(daemon, device, new_work
     assert survivor.retrieve(prompt(1, 100)) == 0
     baseline = daemon.holdings()
 
-    kind = "cpu" if isinstance(device, Cpu) else "cuda"
-    with subprocess.Popen(
-        [sys.executable, Path(__file__).with_name("victim.py"), daemon.socket, kind, state, *child],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])},
-    ) as victim:
-        assert victim.stdout.readline() == b"ready\n"
+    with start_victim(daemon, device.kind, state, *child) as victim:
         assert survivor.client.status()["leases"] == 1
         victim.kill()
 

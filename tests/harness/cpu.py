@@ -6,6 +6,8 @@ import kvdepot
 
 
 class Cpu:
+    kind = "cpu"
+
     def allocate(self, size):
         return CpuBuffer(size)
 

@@ -54,6 +54,8 @@ def make(name, *arguments):
 
 
 class Gpu:
+    kind = "cuda"
+
     def __init__(self, ordinal=0):
         call("Init", 0)
         self.ordinal = ordinal

@@ -1,13 +1,30 @@
 """An attached cache, with the checks that most tests make on it."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 
+from harness.daemon import ROOT
 from harness.kv import Kv
 
 
 def prompt(number, tokens):
     """Prompts with different numbers share no prefix."""
     return np.arange(tokens) + number * 1000
+
+
+def start_victim(daemon, *arguments):
+    """Runs harness.victim until it is ready to be killed."""
+    victim = subprocess.Popen(
+        [sys.executable, "-m", "harness.victim", daemon.socket, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])},
+    )
+    assert victim.stdout.readline() == b"ready\n"
+    return victim
 
 
 class Worker:

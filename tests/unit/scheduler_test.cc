@@ -26,10 +26,10 @@ class SchedulerTest : public testing::Test {
     auto counters = std::make_shared<TransferCounters>();
     counters->released = released;
     constexpr TokenRange kTokens{.begin = 0, .end = 4};
-    Plan plan(pools_, addresses_);
-    plan.Add(0, extent ? extent : NewExtent(kSteps), kTokens, kTokens, Slots::PerToken(Count(4)));
-    scheduler_.Add({.direction = direction,
-                    .plan = std::move(plan),
+    Plan plan(direction, pools_, addresses_);
+    plan.Add(0, Slots::PerToken(Count(4)),
+             std::array{Plan::Part{extent ? extent : NewExtent(kSteps), kTokens, kTokens}});
+    scheduler_.Add({.plan = std::move(plan),
                     .tokens = kTokens,
                     .settle = [](Outcome) { return 0U; },
                     .counters = counters},

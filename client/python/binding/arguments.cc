@@ -34,6 +34,10 @@ struct Range {
   }
 };
 
+[[noreturn]] void RefuseType(nb::handle values, const Range& range) {
+  Refuse(range.name, " must be a list, an array or a tensor, not ", TypeOf(values));
+}
+
 template <typename T>
 std::vector<uint32_t> Narrow(const ReadOnlyArray& array, const Range& range) {
   const auto* values = static_cast<const T*>(array.data());
@@ -76,7 +80,7 @@ std::vector<uint32_t> ReadSequence(nb::handle values, const Range& range) {
       nb::steal(PySequence_Check(values.ptr()) != 0 ? PySequence_Tuple(values.ptr()) : nullptr);
   if (!items.is_valid()) {
     PyErr_Clear();
-    Refuse(range.name, " must be a list, an array or a tensor, not ", TypeOf(values));
+    RefuseType(values, range);
   }
   std::vector<uint32_t> narrowed(static_cast<size_t>(PyTuple_GET_SIZE(items.ptr())));
   for (size_t i = 0; i < narrowed.size(); ++i) {
@@ -94,6 +98,9 @@ std::vector<uint32_t> ReadSequence(nb::handle values, const Range& range) {
 }
 
 std::vector<uint32_t> ReadIntegers(nb::handle values, const Range& range) {
+  if (nb::isinstance<nb::bytes>(values) || nb::isinstance<nb::str>(values)) {
+    RefuseType(values, range);
+  }
   ReadOnlyArray array;
   if (nb::isinstance<nb::list>(values) || !nb::try_cast(values, array, false) ||
       !array.is_valid()) {

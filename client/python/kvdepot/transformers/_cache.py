@@ -37,6 +37,7 @@ class DepotCache(Cache):
 
     Attributes:
         restored_tokens: The leading positions that the last prompt did not compute.
+        keyword: The name to pass it under: `cache`, or in older Transformers `past_key_values`.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class DepotCache(Cache):
         ]
         super().__init__(layers=list(self._fixed))
         self.salt, self.adapter = salt, adapter
+        self.keyword = _model.cache_argument(model)
         self.restored_tokens = 0
         self._depot = client.attach(
             model.config.name_or_path or type(model).__name__,
