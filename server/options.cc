@@ -22,7 +22,8 @@ CLI::Validator Size(uint64_t least) {
     if (!bytes.ok()) return std::string(bytes.status().message());
     if (*bytes < least) return "must be at least " + FormatBytes(least);
     if (*bytes >= MachineMemoryBytes()) {
-      return "must be less than this machine's memory, which is " + FormatBytes(MachineMemoryBytes());
+      return "must be less than this machine's memory, which is " +
+             FormatBytes(MachineMemoryBytes());
     }
     text = std::to_string(*bytes);
     return "";

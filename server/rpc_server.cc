@@ -5,7 +5,6 @@
 #include "server/rpc_server.h"
 
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
@@ -17,6 +16,7 @@
 #include "core/base/version.h"
 #include "cuda/device.h"
 #include "kvdepot/v1/depot.grpc.pb.h"
+#include "server/health_service.h"
 #include "server/relay.h"
 #include "server/wire.h"
 
@@ -174,19 +174,15 @@ class DepotService final : public v1::Depot::Service {
 class GrpcServer final : public RpcServer {
  public:
   GrpcServer(Depot& depot, Peers& peers) : service_(depot, peers) {
-    grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.RegisterService(&service_);
+    builder.RegisterService(&service_).RegisterService(&health_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     // On a Unix socket there is no bandwidth to probe for, and each probe wakes both sides.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(4 * kMiB));
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, static_cast<int>(kMiB));
     server_ = builder.BuildAndStart();
-    if (server_) {
-      server_->GetHealthCheckService()->SetServingStatus(v1::Depot::service_full_name(), true);
-    }
   }
 
   ~GrpcServer() override {
@@ -201,6 +197,7 @@ class GrpcServer final : public RpcServer {
 
  private:
   DepotService service_;
+  HealthService health_;
   std::unique_ptr<grpc::Server> server_;
 };
 

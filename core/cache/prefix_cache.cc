@@ -16,7 +16,8 @@ uint32_t FirstToken(const Attachment& attachment, const TransferSpec& spec) {
 Transfer TransferOf(std::span<const Hold::Entry> entries, uint32_t first_token,
                     const Attachment& attachment, const TransferSpec& spec) {
   Transfer transfer{.plan = attachment.NewPlan(spec.direction), .tokens = {}, .settle = {}};
-  while (!entries.empty() && entries.front().tokens.end <= first_token) entries = entries.subspan(1);
+  while (!entries.empty() && entries.front().tokens.end <= first_token)
+    entries = entries.subspan(1);
   if (entries.empty()) return transfer;
   transfer.tokens = {.begin = std::max(entries.front().tokens.begin, first_token),
                      .end = entries.back().tokens.end};

@@ -24,8 +24,7 @@ class Extent : Immovable {
 
   // The memory from `offset` to the end of the run of pages that it is in.
   std::span<std::byte> From(uint64_t offset) const {
-    const Run& run =
-        *std::ranges::upper_bound(runs_, offset / HostPool::kPageBytes, {}, &Run::end);
+    const Run& run = *std::ranges::upper_bound(runs_, offset / HostPool::kPageBytes, {}, &Run::end);
     const uint64_t bytes = (run.end * HostPool::kPageBytes) - offset;
     return {pool_.memory_.data() + (run.end_in_pool * HostPool::kPageBytes) - bytes, bytes};
   }

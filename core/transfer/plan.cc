@@ -82,7 +82,8 @@ void Plan::AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part)
   const uint32_t cell_size = pool.cell_size();
   const auto layers = static_cast<uint32_t>(pool.layers().size());
   const auto target = static_cast<uint32_t>(targets_.size());
-  targets_.push_back({.extent = part.extent, .cells = part.held.size() / cell_size, .layers = layers});
+  targets_.push_back(
+      {.extent = part.extent, .cells = part.held.size() / cell_size, .layers = layers});
   if (direction_ == Direction::kRetrieve && part.extent->ready_layers() < layers) {
     unready_.push_back(target);
   }

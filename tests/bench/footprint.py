@@ -53,7 +53,9 @@ def memory_and_idling():
             cache.lease(tokens).release()
             chunks, full = client.status()["chunks"], bytes_beyond_pool(daemon)
             print(f"memory beyond the pool, empty: {empty / MIB:.1f} MiB")
-            print(f"  with {chunks} chunks: {full / MIB:.1f} MiB, {(full - empty) / chunks:.0f} B each")
+            print(
+                f"  with {chunks} chunks: {full / MIB:.1f} MiB, {(full - empty) / chunks:.0f} B each"
+            )
 
             time.sleep(1)
             before = cpu_seconds(daemon)
@@ -68,8 +70,12 @@ def clean_up():
         with start_victim(daemon, "cpu", "copying", "fork") as victim:
             start = time.perf_counter()
             victim.kill()
-            wait_until(lambda: daemon.holdings() == baseline and not client.status()["pinned_chunks"])
-            print(f"SIGKILL of a busy worker to baseline: {(time.perf_counter() - start) * 1e3:.0f} ms")
+            wait_until(
+                lambda: daemon.holdings() == baseline and not client.status()["pinned_chunks"]
+            )
+            print(
+                f"SIGKILL of a busy worker to baseline: {(time.perf_counter() - start) * 1e3:.0f} ms"
+            )
 
 
 if __name__ == "__main__":

@@ -187,7 +187,9 @@ def main():
     size = TOKEN_BYTES * options.layers * PROMPT_TOKENS * COPY_REQUESTS
     has_gpu = kvdepot.BUILT_WITH_CUDA and torch.cuda.is_available()
     if options.device == "cuda" or (options.device == "auto" and has_gpu):
-        kv = [torch.empty(LAYER, dtype=torch.bfloat16, device="cuda") for _ in range(options.layers)]
+        kv = [
+            torch.empty(LAYER, dtype=torch.bfloat16, device="cuda") for _ in range(options.layers)
+        ]
         ceiling = GpuCeiling(size)
     else:
         kv = [kvdepot.shared_empty(LAYER, torch.bfloat16) for _ in range(options.layers)]

@@ -25,7 +25,9 @@ def measure(client, name, ceiling):
     layers, layout, heads, head_size, dtype = MODELS[name]
     axes = layout.split()
     sizes = {"kv": 2, "block": SLOTS // BLOCK_SIZE, "token": BLOCK_SIZE, "head": heads}
-    kv = [kvdepot.shared_empty([sizes.get(a, head_size) for a in axes], dtype) for _ in range(layers)]
+    kv = [
+        kvdepot.shared_empty([sizes.get(a, head_size) for a in axes], dtype) for _ in range(layers)
+    ]
     block_axis, rng = axes.index("block"), np.random.default_rng()
 
     with client.attach(name, kv, layout) as cache:

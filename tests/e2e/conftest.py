@@ -43,6 +43,10 @@ def _gpu():
     return cuda.Gpu()
 
 
+def _kinds(*kinds):
+    return [pytest.param(kind, marks=getattr(pytest.mark, kind)) for kind in kinds]
+
+
 def _require(request, kind):
     if kind != "cpu" and not kvdepot.BUILT_WITH_CUDA:
         pytest.skip("built without the CUDA Toolkit")
@@ -55,22 +59,22 @@ def _open(request, kind):
     return Cpu() if kind == "cpu" else _gpu()
 
 
-@pytest.fixture(params=["cpu", "sim", "gpu"])
+@pytest.fixture(params=_kinds("cpu", "sim", "gpu"))
 def device(request):
     return _open(request, request.param)
 
 
-@pytest.fixture(params=["sim", "gpu"])
+@pytest.fixture(params=_kinds("sim", "gpu"))
 def cuda_device(request):
     return _open(request, request.param)
 
 
-@pytest.fixture
+@pytest.fixture(params=_kinds("sim"))
 def simulated(request):
-    return _open(request, "sim")
+    return _open(request, request.param)
 
 
-@pytest.fixture(params=["cpu", "gpu"])
+@pytest.fixture(params=_kinds("cpu", "gpu"))
 def torch_device(request):
     _require(request, request.param)
     return "cpu" if request.param == "cpu" else "cuda"

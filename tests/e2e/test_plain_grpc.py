@@ -48,11 +48,13 @@ def test_round_trip_needs_no_kvdepot_library(stubs, daemon):
 
 
 def test_health_and_reflection_are_served(client):
+    health = health_pb2_grpc.HealthStub(client.channel)
     for service in "", "kvdepot.v1.Depot":
-        reply = health_pb2_grpc.HealthStub(client.channel).Check(
-            health_pb2.HealthCheckRequest(service=service)
-        )
-        assert reply.status == reply.SERVING
+        request = health_pb2.HealthCheckRequest(service=service)
+        for reply in health.Check(request), next(health.Watch(request)):
+            assert reply.status == reply.SERVING
+    with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+        health.Check(health_pb2.HealthCheckRequest(service="other"))
     reflection = ProtoReflectionDescriptorDatabase(client.channel)
     assert "kvdepot.v1.Depot" in reflection.get_services()
     assert reflection.FindFileContainingSymbol("kvdepot.v1.Depot").package == "kvdepot.v1"

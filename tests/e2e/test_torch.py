@@ -60,6 +60,7 @@ def test_cache_keeps_its_tensors_alive(daemon, connect, torch_device):
     assert (reader == 7).all()
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize("torch_device", ["gpu"], indirect=True)
 def test_transfers_follow_torchs_current_stream(daemon, connect, torch_device):
     kv = [torch.zeros((2, 8, 16, 1, 64), device=torch_device)]

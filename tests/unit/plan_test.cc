@@ -17,7 +17,8 @@ std::vector<uint64_t> PieceSizes(const std::vector<PoolLayout>& pools, const Slo
   const std::vector<uint64_t> addresses = {0};
   const TokenRange range{.begin = 0, .end = tokens};
   Plan plan(Direction::kRetrieve, pools, addresses);
-  plan.Add(0, slots, std::array{Plan::Part{host.Allocate(pools[0].ExtentBytes(tokens)), range, range}});
+  plan.Add(0, slots,
+           std::array{Plan::Part{host.Allocate(pools[0].ExtentBytes(tokens)), range, range}});
   std::vector<Piece> pieces;
   plan.AppendPieces({}, {.step = 1, .segment = 0}, pieces);
   std::vector<uint64_t> sizes(pieces.size());
