@@ -20,7 +20,7 @@ Cache::~Cache() {
   if (Detach().ok() || !on_gpu()) return;
   // An allocator would hand the memory out again while the daemon may still write to it.
   connection_->Warn("the daemon is stalled with KV memory mapped, so that memory is not freed");
-  static_cast<void>(std::make_unique<std::shared_ptr<void>>(std::move(memory_owner_)).release());
+  new std::shared_ptr<void>(std::move(memory_owner_));
 }
 
 absl::StatusOr<std::shared_ptr<Transfer>> Cache::Start(Direction direction,
@@ -41,7 +41,8 @@ absl::StatusOr<std::shared_ptr<Transfer>> Cache::Start(Direction direction,
            slots.per_block() ? *wire.mutable_block_ids() : *wire.mutable_slot_mapping());
   }
   start.set_skip_tokens(request.skip_tokens);
-  start.set_lease(request.lease);
+  Lease* const* own_lease = std::get_if<Lease*>(&request.lease);
+  start.set_lease(own_lease != nullptr ? (*own_lease)->id() : std::get<uint64_t>(request.lease));
 
   const std::shared_ptr<Session> session = connection_->GetSession(*offer_);
   const std::shared_ptr<CounterSlot> slot = session ? session->NewSlot() : nullptr;
@@ -54,7 +55,12 @@ absl::StatusOr<std::shared_ptr<Transfer>> Cache::Start(Direction direction,
   }
   KVDEPOT_RETURN_IF_ERROR(CheckSize(message, "tokens and slots"));
   KVDEPOT_RETURN_IF_ERROR(transfer->Release(request.released, request.stream));
-  if (slot && !session->link().Start(direction, message).ok()) slot->Withdraw();
+  if (!slot) return transfer;
+  if (!session->link().Start(direction, message).ok()) {
+    slot->Withdraw();
+  } else if (own_lease != nullptr) {
+    (*own_lease)->owned_ = false;
+  }
   return transfer;
 }
 

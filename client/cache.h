@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,8 +26,8 @@ struct Request {
   std::vector<Slots> slots;
   // Leading tokens whose slots are neither read nor written.
   uint32_t skip_tokens = 0;
-  // From Lease::HandOver().
-  uint64_t lease = 0;
+  // A lease for the transfer to take over: one of this process, or the id of another's.
+  std::variant<uint64_t, Lease*> lease = uint64_t{0};
   // As for Transfer::Release(). Start a layerwise store with 0.
   uint32_t released = kAllLayers;
   cuda::StreamHandle stream = 0;

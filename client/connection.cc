@@ -4,7 +4,9 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <array>
+#include <optional>
 
 #include "core/base/process.h"
 #include "core/base/status.h"
@@ -17,12 +19,14 @@ constexpr auto kRetryInterval = std::chrono::milliseconds(100);
 // How long a call waits for a daemon that has just appeared.
 constexpr auto kLinkPatience = std::chrono::milliseconds(500);
 
-// Returns when the link is broken or its daemon has gone.
-void AwaitLoss(const Link& link) {
+// After a daemon has refused to attach an offer again. Each refusal costs it a line of log.
+constexpr auto kLongestRetryInterval = std::chrono::milliseconds(10'000);
+
+// Whether the link has broken, or its daemon gone, within `timeout`.
+bool AwaitLoss(const Link& link, std::optional<std::chrono::milliseconds> timeout) {
   std::array events = {pollfd{.fd = link.daemon_pidfd(), .events = POLLIN, .revents = 0},
                        pollfd{.fd = link.descriptor_socket(), .events = POLLRDHUP, .revents = 0}};
-  while (poll(events.data(), events.size(), -1) <= 0) {
-  }
+  return poll(events.data(), events.size(), timeout ? static_cast<int>(timeout->count()) : -1) > 0;
 }
 
 }  // namespace
@@ -137,11 +141,12 @@ absl::Status Connection::Close() {
 void Connection::Keep() {
   NameThisThread("kvdepot link");
   std::unique_lock lock(mutex_);
-  while (!closed_) {
+  for (auto retry = kRetryInterval; !closed_;) {
     if (const std::shared_ptr<Link> link = link_) {
+      const bool refused = std::ranges::any_of(offers_, [](auto& entry) { return !entry.second; });
+      retry = refused ? std::min(2 * retry, kLongestRetryInterval) : kRetryInterval;
       lock.unlock();
-      AwaitLoss(*link);
-      link->Break();
+      if (AwaitLoss(*link, refused ? std::optional(retry) : std::nullopt)) link->Break();
     } else {
       changed_.wait_for(lock, kRetryInterval, [this] { return closed_ || wanted_ > begun_; });
       lock.unlock();
@@ -153,22 +158,24 @@ void Connection::Keep() {
 
 void Connection::Reconnect() {
   if (closed_) return;
+  std::shared_ptr<Link> kept;
   {
     const std::lock_guard lock(mutex_);
     ++begun_;
+    if (linked()) kept = link_;
   }
   const std::string path = options_.socket.empty() ? FindSocketPath() : options_.socket;
-  const absl::StatusOr<std::shared_ptr<Link>> link = Link::Open(path, options_.call_timeout);
+  const absl::StatusOr<std::shared_ptr<Link>> link =
+      kept ? kept : Link::Open(path, options_.call_timeout);
 
   const std::lock_guard attaching(attach_mutex_);
   if (closed_) return;
-  std::map<const Offer*, std::shared_ptr<Session>> offers;
-  for (const auto& [offer, old_session] : offers_) {
-    if (old_session) leaving_.emplace(offer, old_session);
-    std::shared_ptr<Session>& session = offers[offer];
-    if (!link.ok()) continue;
+  std::map<const Offer*, std::shared_ptr<Session>> offers = offers_;
+  for (auto& [offer, session] : offers) {
+    if (session && !kept) leaving_.emplace(offer, std::exchange(session, nullptr));
+    if (session || !link.ok()) continue;
     auto opened = Session::Open(*link, *offer, TransferDeadline());
-    if (!opened.ok()) Warn(absl::StrCat("cannot attach again: ", opened.status().message()));
+    if (!opened.ok() && !kept) Warn(absl::StrCat("cannot attach yet: ", opened.status().message()));
     session = std::move(opened).value_or(nullptr);
   }
   std::erase_if(leaving_, [](const auto& entry) { return entry.second->Unmapped(); });

@@ -53,6 +53,7 @@ class Connection : Immovable {
   explicit Connection(Options options) : options_(std::move(options)) {}
 
   void Keep();
+  // Makes a link unless there is a good one, and attaches each offer that is not attached.
   void Reconnect();
   absl::Status DetachAll(const Offer* only);  // needs attach_mutex_
   void AwaitLink(std::unique_lock<std::mutex>& lock);

@@ -24,18 +24,14 @@ class Lease : Immovable {
   // Leading tokens held.
   uint32_t tokens() const { return tokens_; }
 
-  // For Request::lease, in this process or another. 0 after a miss.
+  // For Request::lease in another process. 0 after a miss.
   uint64_t id() const { return id_; }
-
-  // Returns id(), and leaves ending the lease to the retrieve that is given it.
-  uint64_t HandOver() {
-    owned_ = false;
-    return id_;
-  }
 
   void Release();
 
  private:
+  friend class Cache;
+
   const uint32_t tokens_;
   const uint64_t id_;
   const std::weak_ptr<Link> link_;

@@ -131,7 +131,7 @@ class GrpcLink final : public Link {
                                                        Deadline deadline) override {
     while (!descriptors.empty()) {
       const size_t now = std::min(descriptors.size(), kMaxDescriptorsPerPacket);
-      const absl::Status sent =
+      absl::Status sent =
           Exchange(descriptor_socket(), kMemoryPacket, descriptors.first(now), deadline).status();
       if (!sent.ok()) {
         Break();
@@ -180,6 +180,31 @@ class GrpcLink final : public Link {
   }
 
   void MarkStalled() override { stalled_ = true; }
+
+  // The stall is over once a lookup has been answered: the overdue one, or else an empty one.
+  absl::Status CheckNotStalled() override {
+    if (!stalled_) return absl::OkStatus();
+    const Deadline deadline = Clock::now() + kStalledPatience;
+    const std::unique_lock lock(lookups_.mutex, deadline);
+    if (!lock) return Stalled();
+    auto& stream = LookupStream();
+    const absl::StatusOr<v1::LookupResponse> late =
+        stream.asking() ? stream.AwaitResponse(deadline) : stream.Call({}, deadline);
+    Note(late.status());
+    KVDEPOT_RETURN_IF_ERROR(late.status());
+
+    v1::LookupRequest unwanted;
+    for (const v1::Hit& hit : late->hits()) {
+      if (hit.lease() != 0) unwanted.add_release(hit.lease());
+    }
+    const absl::Status status = unwanted.release().empty()
+                                    ? absl::OkStatus()
+                                    : stream.Call(unwanted, Clock::now() + timeout_).status();
+    stalled_ = false;
+    Note(status);
+    return status;
+  }
+
   void Break() override { ShutSockets(); }
   bool broken() const override { return broken_; }
   int daemon_pidfd() const override { return sockets_.daemon_pidfd.get(); }
@@ -205,30 +230,6 @@ class GrpcLink final : public Link {
     } else if (!status.ok()) {
       Break();
     }
-  }
-
-  // The stall is over once a lookup has been answered: the overdue one, or else an empty one.
-  absl::Status CheckNotStalled() {
-    if (!stalled_) return absl::OkStatus();
-    const Deadline deadline = Clock::now() + kStalledPatience;
-    const std::unique_lock lock(lookups_.mutex, deadline);
-    if (!lock) return Stalled();
-    auto& stream = LookupStream();
-    const absl::StatusOr<v1::LookupResponse> late =
-        stream.asking() ? stream.AwaitResponse(deadline) : stream.Call({}, deadline);
-    Note(late.status());
-    KVDEPOT_RETURN_IF_ERROR(late.status());
-
-    v1::LookupRequest unwanted;
-    for (const v1::Hit& hit : late->hits()) {
-      if (hit.lease() != 0) unwanted.add_release(hit.lease());
-    }
-    const absl::Status status = unwanted.release().empty()
-                                    ? absl::OkStatus()
-                                    : stream.Call(unwanted, Clock::now() + timeout_).status();
-    stalled_ = false;
-    Note(status);
-    return status;
   }
 
   template <typename Response, typename Method, typename Request>

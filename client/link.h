@@ -43,6 +43,8 @@ class Link : Immovable {
   // The daemon has let a deadline pass. Lookups and starts fail at once until it answers a ping,
   // so that a stopped daemon holds the engine up only once.
   virtual void MarkStalled() = 0;
+  // If it is marked, gives that answer a moment to arrive.
+  virtual absl::Status CheckNotStalled() = 0;
 
   // Shuts both sockets, upon which the daemon drops all that this link has attached or leased.
   virtual void Break() = 0;

@@ -21,7 +21,10 @@ TokenRange TokensOf(const TransferCounters& counters) {
 
 Transfer::Transfer(std::shared_ptr<Cache> cache, Direction direction,
                    std::shared_ptr<CounterSlot> slot)
-    : cache_(std::move(cache)), direction_(direction), slot_(std::move(slot)) {}
+    : cache_(std::move(cache)),
+      direction_(direction),
+      accept_by_(Clock::now() + cache_->connection_->options().call_timeout),
+      slot_(std::move(slot)) {}
 
 Transfer::~Transfer() {
   const std::shared_ptr<CounterSlot> live = slot();
@@ -88,7 +91,8 @@ absl::StatusOr<bool> Transfer::Poll() {
       live->counters().progress == ProgressAfter(cache_->layers())) {
     live->Decide(Verdict::kCommit);
   }
-  return NoteEnd(*live, true);
+  GiveUpIfStalled(*live);
+  return NoteEnd(*live, true) || !slot();
 }
 
 absl::Status Transfer::Cancel(std::optional<Duration> timeout) {
@@ -112,30 +116,43 @@ absl::Status Transfer::Await(uint32_t wanted, std::optional<Duration> timeout,
   KVDEPOT_RETURN_IF_ERROR(cache_->connection_->CheckProcess());
   const Options& options = cache_->connection_->options();
   const Deadline deadline = began + timeout.value_or(options.transfer_timeout);
+  Deadline next_ping = began + options.call_timeout;
+  reported_slots_held_ = false;
   while (const std::shared_ptr<CounterSlot> live = slot()) {
     const uint32_t progress =
         live->counters().Await(wanted, std::min(deadline, Clock::now() + kLivenessInterval));
     if (NoteEnd(*live, progress < wanted) || progress >= wanted) break;
     if (options.interrupted && options.interrupted()) return absl::CancelledError("interrupted");
 
-    // A caller's own timeout says nothing about the daemon's health. The default ones do.
-    const Clock::time_point now = Clock::now();
-    if (!timeout &&
-        (now >= deadline || (now >= began + options.call_timeout && live->Withdraw()))) {
-      live->session().link().MarkStalled();
+    // A caller who names a timeout gets just that long.
+    if (!timeout) {
+      // A store may be slow only because compute is. A ping tells that from a stopped daemon.
+      if (direction_ == Direction::kStore && Clock::now() >= next_ping) {
+        live->session().link().Lookup({}).IgnoreError();
+        next_ping = Clock::now() + options.call_timeout;
+      }
+      GiveUpIfStalled(*live);
     }
-    if (now < deadline || NoteEnd(*live, false)) continue;
+    if (Clock::now() < deadline || NoteEnd(*live, false)) continue;
     if (direction_ == Direction::kStore) {
       RequestCancel(*live);
       continue;
     }
-    const std::lock_guard lock(mutex_);
     reported_slots_held_ = true;
     return absl::DeadlineExceededError(
         "the retrieve has not ended, and the daemon may still write its slots: keep them out of "
         "use, and wait again");
   }
   return absl::OkStatus();
+}
+
+void Transfer::GiveUpIfStalled(const CounterSlot& slot) {
+  Link& link = slot.session().link();
+  if (Clock::now() >= accept_by_ && slot.Withdraw()) {
+    link.MarkStalled();
+  } else if (direction_ == Direction::kStore && !link.CheckNotStalled().ok()) {
+    RequestCancel(slot);
+  }
 }
 
 bool Transfer::NoteEnd(const CounterSlot& slot, bool idle) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -34,8 +35,8 @@ class Transfer : Immovable {
     uint32_t held_tokens = 0;
   };
 
-  // Cancels it. For a retrieve, waits for the end however long that takes, unless a wait has
-  // already said DeadlineExceeded.
+  // Cancels it. For a retrieve, waits for the end however long that takes, unless the latest wait
+  // said DeadlineExceeded.
   ~Transfer();
 
   Direction direction() const { return direction_; }
@@ -75,17 +76,20 @@ class Transfer : Immovable {
   absl::Status Await(uint32_t wanted, std::optional<Duration> timeout, Clock::time_point began);
   // Notes the end if it has come, by whichever way. `idle` allows a system call to find out.
   bool NoteEnd(const CounterSlot& slot, bool idle);
+  // Ends what can be ended without the daemon, if that has stopped answering.
+  void GiveUpIfStalled(const CounterSlot& slot);
   void RequestCancel(const CounterSlot& slot);
   void End(bool succeeded, Result result);
 
   const std::shared_ptr<Cache> cache_;
   const Direction direction_;
+  const Deadline accept_by_;
+  std::atomic<bool> reported_slots_held_ = false;  // by the latest wait
 
   mutable std::mutex mutex_;
   std::shared_ptr<CounterSlot> slot_;
   bool succeeded_ = false;
   Result result_;
-  bool reported_slots_held_ = false;
 };
 
 }  // namespace kvdepot::client

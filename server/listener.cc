@@ -14,7 +14,7 @@
 namespace kvdepot::server {
 namespace {
 
-using std::chrono_literals::operator""ms;
+using std::chrono::milliseconds;
 
 absl::Status InUse(const std::string& path) {
   return absl::AlreadyExistsError(absl::StrCat("another daemon is already running on ", path,
@@ -41,10 +41,10 @@ absl::Status RemoveIfStale(const std::string& path, int type) {
 // killed a moment ago keeps its files until the kernel has freed its pool.
 template <typename Attempt>
 absl::Status OutwaitPredecessor(Attempt attempt) {
-  const Deadline deadline = Clock::now() + 2000ms;
+  const Deadline deadline = Clock::now() + milliseconds(2000);
   absl::Status status = attempt();
   for (; absl::IsAlreadyExists(status) && Clock::now() < deadline; status = attempt()) {
-    std::this_thread::sleep_for(5ms);
+    std::this_thread::sleep_for(milliseconds(5));
   }
   return status;
 }
@@ -83,7 +83,8 @@ UniqueFd Listener::Accept() const {
   UniqueFd connection(accept4(fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
   if (!connection.valid() && errno != EAGAIN && errno != ECONNABORTED) {
     spdlog::error("{}", SystemError("cannot accept on ", path_).ToString());
-    std::this_thread::sleep_for(100ms);  // the socket stays readable, so the caller would spin
+    std::this_thread::sleep_for(
+        milliseconds(100));  // the socket stays readable, so the caller would spin
   }
   return connection;
 }

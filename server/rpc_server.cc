@@ -10,6 +10,8 @@
 #include <grpcpp/server_posix.h>
 #include <spdlog/spdlog.h>
 
+#include <limits>
+
 #include "core/base/limits.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
@@ -178,6 +180,8 @@ class GrpcServer final : public RpcServer {
     grpc::ServerBuilder builder;
     builder.RegisterService(&service_).RegisterService(&health_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    // An idle client does not read its socket, so it would miss a ping and be dropped.
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, std::numeric_limits<int>::max());
     // On a Unix socket there is no bandwidth to probe for, and each probe wakes both sides.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, static_cast<int>(4 * kMiB));

@@ -13,7 +13,7 @@ namespace kvdepot::server {
 absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<UniqueFd> descriptors);
 
 // The results point into the messages.
-Prompt FromWire(const v1::Prompt& prompt);
+Prompt FromWire(const v1::Prompt& wire);
 TransferSpec FromWire(const v1::Start& start, Direction direction);
 
 void DescribeDepot(Depot& depot, v1::StatusResponse& status);

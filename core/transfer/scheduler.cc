@@ -64,7 +64,8 @@ void Scheduler::EndThoseOver(std::unique_lock<std::mutex> lock) {
   }
   lock.unlock();
   if (unfinished) work_.notify_one();
-  for (Entry& entry : over) End(std::move(entry.transfer), *entry.outcome);
+  for (Entry& entry : over)
+    End(std::move(entry.transfer), entry.outcome.value_or(Outcome::kFailed));
 }
 
 std::optional<Scheduler::Batch> Scheduler::Deal() {

@@ -53,9 +53,8 @@ def memory_and_idling():
             cache.lease(tokens).release()
             chunks, full = client.status()["chunks"], bytes_beyond_pool(daemon)
             print(f"memory beyond the pool, empty: {empty / MIB:.1f} MiB")
-            print(
-                f"  with {chunks} chunks: {full / MIB:.1f} MiB, {(full - empty) / chunks:.0f} B each"
-            )
+            each = (full - empty) / chunks
+            print(f"  with {chunks} chunks: {full / MIB:.1f} MiB, {each:.0f} B each")
 
             time.sleep(1)
             before = cpu_seconds(daemon)
@@ -73,9 +72,8 @@ def clean_up():
             wait_until(
                 lambda: daemon.holdings() == baseline and not client.status()["pinned_chunks"]
             )
-            print(
-                f"SIGKILL of a busy worker to baseline: {(time.perf_counter() - start) * 1e3:.0f} ms"
-            )
+            seconds = time.perf_counter() - start
+            print(f"SIGKILL of a busy worker to baseline: {seconds * 1e3:.0f} ms")
 
 
 if __name__ == "__main__":

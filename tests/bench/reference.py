@@ -166,11 +166,11 @@ def show(row):
     text = f"{row['test']:9} {row.get('slots', ''):10} {unfull:7} "
     if row["test"] == "lookup":
         text += (
-            f"{row['us_per_request']:6.1f} us   {row['empty_round_trip_us']:6.1f} us   "
-            f"{row['of_empty_round_trip']:6.2f}x  {row['batched_us_per_request']:.1f} us each in a batch"
-        )
+            "{us_per_request:6.1f} us   {empty_round_trip_us:6.1f} us   "
+            "{of_empty_round_trip:6.2f}x  {batched_us_per_request:.1f} us each in a batch"
+        ).format(**row)
     else:
-        text += f"{row['gb_per_s']:6.1f} GB/s {row['ceiling_gb_per_s']:6.1f} GB/s {row['of_ceiling']:7.0%}"
+        text += "{gb_per_s:6.1f} GB/s {ceiling_gb_per_s:6.1f} GB/s {of_ceiling:7.0%}".format(**row)
     if "first_layer_of_whole" in row:
         text += f"  first layer at 1/{1 / row['first_layer_of_whole']:.0f}"
     print(text, flush=True)

@@ -191,3 +191,58 @@ def test_detach_says_so_while_a_stopped_daemon_has_the_memory(start_daemon, new_
     daemon.thaw()
     wait_until(lambda: not daemon.status()["attachments"])
     worker.cache.detach()
+
+
+def test_transfers_caught_by_a_stopped_daemon_end_without_their_own_deadlines(
+    start_daemon, new_worker, connect
+):
+    daemon = start_daemon()
+    worker = new_worker(daemon, client=connect(daemon, call_timeout=0.5, transfer_timeout=1000))
+    stores = [worker.cache.store(prompt(n, 100), SLOTS, released=1) for n in range(3)]
+    assert all(store.wait_for_layers(1) for store in stores)
+    daemon.freeze()
+    unseen = worker.cache.retrieve(TOKENS, SLOTS)
+    assert stores[0].wait() == stores[1].wait() == 0
+    wait_until(stores[2].poll)
+    wait_until(unseen.poll)
+
+
+def test_lease_of_a_retrieve_that_was_never_sent_can_still_be_released(stoppable):
+    daemon, worker = stoppable
+    lease = worker.cache.lease(TOKENS, ttl=600)
+    daemon.freeze()
+    assert worker.cache.lookup(TOKENS) == worker.retrieve(TOKENS, lease=lease) == 0
+    daemon.thaw()
+    wait_until(lambda: worker.cache.lookup(TOKENS) == 100)
+    lease.release()
+    assert daemon.status()["leases"] == 0
+
+
+def test_drop_waits_for_the_end_though_an_earlier_wait_timed_out(stoppable):
+    daemon, worker = stoppable
+    retrieves = [worker.start_retrieve(TOKENS, released=0)[0]]
+    with pytest.raises(kvdepot.SlotsHeld):
+        retrieves[0].wait_for_layers(1, timeout=0.01)
+    retrieves[0].release(1)
+    assert retrieves[0].wait_for_layers(1)
+    daemon.freeze()
+    with ThreadPoolExecutor() as pool:
+        drop = pool.submit(retrieves.clear)
+        assert worker.cache.lookup(TOKENS) == 0  # by which time the drop is under way
+        still_waiting = not drop.done()
+        daemon.thaw()
+    assert still_waiting
+
+
+def test_attach_that_a_new_daemon_refuses_is_tried_again(start_daemon, simulated, new_worker):
+    daemon = start_daemon()
+    worker = new_worker(daemon, simulated)
+    daemon.kill()
+    busy = daemon.folder / "busy"
+    busy.touch()
+    daemon.env = {"KVDEPOT_SIM_FULL_WHILE": str(busy)}
+    daemon.start()
+    wait_until(lambda: "refused an attach" in daemon.log())
+    assert worker.store(TOKENS) == 0
+    busy.unlink()
+    wait_until(lambda: worker.store(TOKENS) == 100)

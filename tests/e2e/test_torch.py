@@ -77,10 +77,10 @@ def test_transfers_follow_torchs_current_stream(daemon, connect, torch_device):
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(["kvdepot", "grpc", "torch"]))[::2])
-def test_package_shares_a_process_with_torch_and_grpcio(daemon, order):
+def test_package_shares_a_process_with_torch_and_grpcio_and_exits_cleanly(daemon, order):
     pytest.importorskip("grpc")
     program = f"""
-import {", ".join(order)}
+import threading, {", ".join(order)}
 channel = grpc.insecure_channel("unix:{daemon.socket}")
 status = channel.unary_unary("/kvdepot.v1.Depot/Status")
 kv = [kvdepot.shared_empty((2, 4, 16, 1, 8), torch.bfloat16)]
@@ -88,6 +88,10 @@ cache = kvdepot.connect("{daemon.socket}").attach("side by side", kv)
 assert b"side by side" in status(b"")
 assert cache.store(range(40), range(40)).wait() == 40
 unfinished = cache.retrieve_layer(range(40), range(40), released=0)
+def look():
+    while True:
+        cache.lookup(range(40))
+threading.Thread(target=look, daemon=True).start()
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -190,6 +190,21 @@ def test_pass_that_raises_stores_nothing_and_leaves_the_cache_usable(daemon, con
     assert check(model, prompt(100), cache) == 0
 
 
+def test_reset_after_an_interrupted_pass_empties_the_cache(daemon, connect, model):
+    cache = DepotCache(model, connect(daemon), 200)
+
+    def interrupt(*_):
+        if cache.get_seq_length() > 102:
+            raise KeyboardInterrupt
+
+    hook = model.lm_head.register_forward_pre_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        generate(model, prompt(100), cache)
+    hook.remove()
+    cache.reset()
+    assert check(model, prompt(100, seed=1), cache) == 0
+
+
 def test_model_runs_with_no_daemon(start_daemon, connect, model):
     daemon = start_daemon()
     daemon.kill()

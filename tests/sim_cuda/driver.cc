@@ -1,5 +1,7 @@
 // Finding the driver's functions, and its devices and contexts.
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <cstdio>
@@ -71,6 +73,9 @@ CUresult DeviceGetUuid(CUuuid* uuid, CUdevice device) {
 
 CUresult DevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   SIM_TRY(CheckDevice(device));
+  if (const char* file = std::getenv("KVDEPOT_SIM_FULL_WHILE"); file && access(file, F_OK) == 0) {
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  }
   ++retained[device];
   *context = &contexts[device];
   return CUDA_SUCCESS;

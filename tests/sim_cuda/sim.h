@@ -18,6 +18,7 @@
 //   KVDEPOT_SIM_DELAY_US     the longest delay before each operation on a stream (200)
 //   KVDEPOT_SIM_VERSION      the CUDA version that it claims (13000)
 //   KVDEPOT_SIM_FAULT_AFTER  makes the copy or kernel after this many fail
+//   KVDEPOT_SIM_FULL_WHILE   names a file; while it exists, there is no memory for a context
 #pragma once
 
 #include <cuda.h>

@@ -37,9 +37,9 @@ std::vector<Lease> TakeLeases(const Finder& self, std::span<const Prompt> prompt
   return leases;
 }
 
-uint64_t ReadLeaseId(nb::handle lease) {
+std::variant<uint64_t, client::Lease*> ReadLease(nb::handle lease) {
   uint64_t id = 0;
-  if (nb::isinstance<Lease>(lease)) return nb::cast<const Lease&>(lease)->id();
+  if (nb::isinstance<Lease>(lease)) return nb::cast<const Lease&>(lease).operator->();
   if (lease.is_none() || nb::try_cast(lease, id)) return id;
   throw std::invalid_argument("lease must be a Lease, or the id of one");
 }
@@ -61,13 +61,12 @@ Transfer Start(const Cache& self, Direction direction, uint32_t released,
                           .slots = {per_block ? Slots::PerBlock(slots) : Slots::PerToken(slots)}};
   const size_t tokens = request.prompt.tokens.size();
   request.skip_tokens = ReadMask(arguments.mask, tokens);
-  request.lease = ReadLeaseId(arguments.lease);
+  request.lease = ReadLease(arguments.lease);
   request.released =
       arguments.released.is_none() ? released : ReadCount(arguments.released, "released");
   if (request.released > 0) request.stream = CallForStream(self.current_stream);
 
   auto transfer = Call([&] { return self.cache->Start(direction, request); });
-  if (nb::isinstance<Lease>(arguments.lease)) nb::cast<const Lease&>(arguments.lease)->HandOver();
   return {.transfer = Share(std::move(transfer)),
           .tokens = static_cast<uint32_t>(tokens),
           .layers = self.cache->layers(),

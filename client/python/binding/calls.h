@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <memory>
 #include <stdexcept>
@@ -36,9 +37,30 @@ inline void CheckSlotsFree(const absl::Status& status) {
   Check(status);
 }
 
+// As nb::gil_scoped_release, but safe in a daemon thread. Python ends one that asks for the GIL
+// during shutdown by unwinding its stack, which would abort the process from a destructor.
+class GilReleased {
+ public:
+  GilReleased() : state_(PyEval_SaveThread()) {}
+  GilReleased(const GilReleased&) = delete;
+  GilReleased& operator=(const GilReleased&) = delete;
+  ~GilReleased() {
+    // Through a pointer, or the compiler may take a C function for one that cannot throw.
+    void (*volatile const restore)(PyThreadState*) = PyEval_RestoreThread;
+    try {
+      restore(state_);
+    } catch (...) {
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 template <typename Function>
 auto WithoutGil(Function function) {
-  const nb::gil_scoped_release released;
+  const GilReleased released;
   return function();
 }
 

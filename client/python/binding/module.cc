@@ -24,6 +24,7 @@ Client Connect(nb::handle socket, nb::handle call_timeout, nb::handle transfer_t
   options.transfer_timeout =
       ReadSeconds(transfer_timeout, "transfer_timeout").value_or(options.transfer_timeout);
   options.interrupted = [] {
+    if (gettid() != getpid()) return false;  // only the main thread handles signals
     const nb::gil_scoped_acquire held;
     return PyErr_CheckSignals() != 0;
   };

@@ -77,6 +77,7 @@ class DepotCache(Cache):
 
     def save(self) -> None:
         """Stores all that is in memory, generated tokens included, for the next turn of a chat."""
+        self._drop_pass()  # no hook runs after a KeyboardInterrupt
         if self._rows is not None:
             for store in self._start(self._depot.store, self._rows):
                 store.wait()

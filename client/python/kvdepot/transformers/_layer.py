@@ -17,7 +17,7 @@ class FixedLayer(CacheLayerMixin):
     is_croppable = True
 
     def __init__(self, sample: tuple[torch.Tensor, torch.Tensor], rows: int, tokens: int) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call, unused-ignore]
         self.memory = tuple(_zeros_like(half, rows, tokens) for half in sample)
         self.is_initialized = True
         self._show(rows, 0)
