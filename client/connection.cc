@@ -32,8 +32,7 @@ bool AwaitLoss(const Link& link, std::optional<std::chrono::milliseconds> timeou
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(Options options) {
-  static const ForkGuard first_connection;
-  KVDEPOT_RETURN_IF_ERROR(first_connection.Check());
+  KVDEPOT_RETURN_IF_ERROR(Link::CheckProcess());
   if (!options.socket.empty()) {
     KVDEPOT_RETURN_IF_ERROR(UnixAddress(DescriptorSocketPath(options.socket)).status());
   }

@@ -19,7 +19,7 @@ ForkGuard::ForkGuard() : forks_(Forks()) {}
 absl::Status ForkGuard::Check() const {
   if (forks_ == Forks()) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      "this process was forked from one that had connected to kvdepot, and gRPC does not survive "
+      "this process was forked from one that was connected to kvdepot, and gRPC does not survive "
       "a fork: connect only after forking, or start workers with \"spawn\"");
 }
 

@@ -1,6 +1,7 @@
 #include "client/link.h"
 
 #include <fcntl.h>
+#include <grpc/grpc.h>
 #include <grpcpp/create_channel_posix.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -10,6 +11,7 @@
 #include <mutex>
 #include <optional>
 
+#include "client/fork_guard.h"
 #include "client/rpc_stream.h"
 #include "core/base/limits.h"
 #include "core/base/process.h"
@@ -252,6 +254,15 @@ class GrpcLink final : public Link {
 };
 
 }  // namespace
+
+absl::Status Link::CheckProcess() {
+  static std::mutex mutex;
+  static ForkGuard started_grpc;
+  const std::lock_guard lock(mutex);
+  // gRPC shuts down with its last channel, and can then be started afresh.
+  if (grpc_is_initialized() == 0) started_grpc = ForkGuard();
+  return started_grpc.Check();
+}
 
 absl::StatusOr<std::shared_ptr<Link>> Link::Open(const std::string& path, Duration timeout) {
   // A channel on a socket of our own never reconnects. That is as it should be: attachments die

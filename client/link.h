@@ -22,6 +22,9 @@ class Link : Immovable {
     virtual absl::Status Detach(Deadline deadline) = 0;
   };
 
+  // An error if this process was forked from one that had a link at the time.
+  static absl::Status CheckProcess();
+
   // `timeout` is how long the daemon may take over this and each later call that has no deadline.
   static absl::StatusOr<std::shared_ptr<Link>> Open(const std::string& path, Duration timeout);
   virtual ~Link() = default;

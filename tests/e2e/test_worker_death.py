@@ -1,6 +1,8 @@
 """Nothing outlives its owner, but what it has committed."""
 
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -60,3 +62,14 @@ def test_forked_child_is_told_why_and_leaves_its_parent_alone(daemon, new_worker
     retrieve.release(3)
     assert worker.check_retrieve(retrieve, tokens, slots) == 100
     assert daemon.status()["leases"] == 1
+
+
+def test_child_that_is_forked_after_its_parent_has_closed_can_connect(daemon):
+    program = f"""
+import os, kvdepot
+with kvdepot.connect("{daemon.socket}") as client:
+    client.status()
+if os.fork() == 0:
+    print(kvdepot.connect("{daemon.socket}").status()["pid"], flush=True)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", program])) == daemon.process.pid
