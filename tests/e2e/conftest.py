@@ -28,6 +28,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     os.environ.pop("KVDEPOT_SOCKET", None)
     os.environ.pop("KVDEPOT_CUDA_DRIVER", None)
+    # Streams that share a hardware queue would wait behind the one that a test holds up.
+    os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "32"
     if config.getoption("--cuda") == "sim":
         os.environ["KVDEPOT_CUDA_DRIVER"] = str(SIMULATED_DRIVER)
 
