@@ -79,7 +79,12 @@ class Daemon:
         """The descriptors, and the mappings of workers' memory, that the process has."""
         proc = Path(f"/proc/{self.process.pid}")
         maps = (proc / "maps").read_text()
-        return {"descriptors": len(os.listdir(proc / "fd")), "mappings": maps.count("/memfd:")}
+        counter_pages = maps.count("/memfd:kvdepot-counters")
+        return {
+            "descriptors": len(os.listdir(proc / "fd")),
+            "mappings": maps.count("/memfd:") - counter_pages,
+            "counter_pages": counter_pages,
+        }
 
     def freeze(self):
         self.process.send_signal(signal.SIGSTOP)
