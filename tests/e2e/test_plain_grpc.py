@@ -105,7 +105,7 @@ def test_closing_the_descriptor_socket_detaches_and_drops_unused_descriptors(att
     attached.descriptors.close()
     wait_until(lambda: daemon.holdings()["mappings"] == 0)
     # The socket and the pidfd have gone, as well as the memfd that came since.
-    assert daemon.holdings()["descriptors"] <= before - 2
+    wait_until(lambda: daemon.holdings()["descriptors"] <= before - 2)
 
 
 def view(message):

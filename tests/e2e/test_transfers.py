@@ -1,5 +1,6 @@
 """The layerwise calls, unfull chunks, polling, cancelling and detaching."""
 
+import os
 import signal
 import threading
 
@@ -111,11 +112,15 @@ def test_signal_interrupts_a_wait_and_the_transfer_carries_on(daemon, new_worker
     worker = new_worker(daemon)
     worker.store(TOKENS)
     retrieve, slots = worker.start_retrieve(TOKENS, released=0)
-    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
-    with pytest.raises(KeyboardInterrupt):
+
+    def wait_for_the_signal():
+        threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGUSR1]).start()
         retrieve.wait()
-    signal.signal(signal.SIGVTALRM, previous)
+
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        wait_for_the_signal()
+    signal.signal(signal.SIGUSR1, previous)
     retrieve.release(LAYERS)
     assert worker.check_retrieve(retrieve, TOKENS, slots) == 100
 
