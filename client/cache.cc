@@ -1,5 +1,7 @@
 #include "client/cache.h"
 
+#include <new>
+
 #include "client/connection.h"
 #include "client/offer.h"
 #include "client/session.h"
@@ -20,7 +22,7 @@ Cache::~Cache() {
   if (Detach().ok() || !on_gpu()) return;
   // An allocator would hand the memory out again while the daemon may still write to it.
   connection_->Warn("the daemon is stalled with KV memory mapped, so that memory is not freed");
-  new std::shared_ptr<void>(std::move(memory_owner_));
+  new (std::nothrow) std::shared_ptr<void>(std::move(memory_owner_));
 }
 
 absl::StatusOr<std::shared_ptr<Transfer>> Cache::Start(Direction direction,
