@@ -1,5 +1,7 @@
 #include "client/client.h"
 
+#include <algorithm>
+
 #include "client/connection.h"
 #include "client/offer.h"
 #include "core/base/status.h"
@@ -43,6 +45,17 @@ absl::StatusOr<uint64_t> Client::Clear(const std::optional<std::string>& model) 
       const v1::ClearResponse response,
       link->Clear(request, Clock::now() + connection_->options().transfer_timeout));
   return response.chunks();
+}
+
+absl::Status Client::Flush(std::optional<Duration> timeout) const {
+  KVDEPOT_ASSIGN_OR_RETURN(const std::shared_ptr<Link> link, connection_->GetLink());
+  const Options& options = connection_->options();
+  const auto time =
+      std::chrono::ceil<std::chrono::milliseconds>(timeout.value_or(options.transfer_timeout));
+  v1::FlushRequest request;
+  request.set_timeout_ms(static_cast<uint32_t>(std::clamp<int64_t>(time.count(), 1, UINT32_MAX)));
+  // The daemon's own answer says more than a deadline would.
+  return link->Flush(request, Clock::now() + time + options.call_timeout);
 }
 
 absl::Status Client::Close() const { return connection_->Close(); }

@@ -43,8 +43,11 @@ class Client {
 
   // These need a daemon.
   absl::StatusOr<v1::StatusResponse> Status() const;
-  // Forgets one model's chunks, or all. Returns how many went.
+  // Forgets one model's chunks, or all, on disk too. Returns how many went.
   absl::StatusOr<uint64_t> Clear(const std::optional<std::string>& model = std::nullopt) const;
+  // Waits until all that was stored before is synced to a disk, or dropped. The default timeout is
+  // Options::transfer_timeout.
+  absl::Status Flush(std::optional<Duration> timeout = std::nullopt) const;
 
   // Detaches every cache and disconnects, without waiting for the last handle to go.
   absl::Status Close() const;

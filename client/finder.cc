@@ -17,11 +17,13 @@ struct Answer {
 };
 
 absl::StatusOr<Answer> Ask(Connection& connection, const std::string& key_space,
-                           std::span<const Prompt> prompts, uint32_t lease_ms) {
+                           std::span<const Prompt> prompts, uint32_t lease_ms,
+                           bool prefetch = false) {
   KVDEPOT_RETURN_IF_ERROR(connection.CheckUsable());
   v1::LookupRequest request;
   if (!prompts.empty()) request.set_key_space(key_space);
   request.set_lease_ms(lease_ms);
+  request.set_prefetch(prefetch);
   for (const Prompt& prompt : prompts) {
     KVDEPOT_RETURN_IF_ERROR(prompt.Check());
     ToWire(prompt, *request.add_prompts());
@@ -32,6 +34,18 @@ absl::StatusOr<Answer> Ask(Connection& connection, const std::string& key_space,
   if (answer.link) answer.response = answer.link->Lookup(request).value_or(v1::LookupResponse());
   while (answer.response.hits_size() < request.prompts_size()) answer.response.add_hits();
   return answer;
+}
+
+Hit FromWire(const v1::Hit& hit) {
+  return {
+      .tokens = hit.tokens(), .host_tokens = hit.host_tokens(), .disk_tokens = hit.disk_tokens()};
+}
+
+absl::StatusOr<std::vector<Hit>> HitsOf(const absl::StatusOr<Answer>& answer) {
+  KVDEPOT_RETURN_IF_ERROR(answer.status());
+  std::vector<Hit> hits;
+  for (const v1::Hit& hit : answer->response.hits()) hits.push_back(FromWire(hit));
+  return hits;
 }
 
 }  // namespace
@@ -48,6 +62,14 @@ absl::StatusOr<std::vector<uint32_t>> Finder::LookupBatch(std::span<const Prompt
   return tokens;
 }
 
+absl::StatusOr<std::vector<Hit>> Finder::LocateBatch(std::span<const Prompt> prompts) const {
+  return HitsOf(Ask(*connection_, key_space_, prompts, 0));
+}
+
+absl::StatusOr<std::vector<Hit>> Finder::PrefetchBatch(std::span<const Prompt> prompts) const {
+  return HitsOf(Ask(*connection_, key_space_, prompts, 0, /*prefetch=*/true));
+}
+
 absl::StatusOr<std::vector<std::shared_ptr<Lease>>> Finder::LeaseBatch(
     std::span<const Prompt> prompts, Duration time) const {
   const int64_t ms = std::chrono::ceil<std::chrono::milliseconds>(time).count();
@@ -58,7 +80,7 @@ absl::StatusOr<std::vector<std::shared_ptr<Lease>>> Finder::LeaseBatch(
                            Ask(*connection_, key_space_, prompts, static_cast<uint32_t>(ms)));
   std::vector<std::shared_ptr<Lease>> leases;
   for (const v1::Hit& hit : answer.response.hits()) {
-    leases.push_back(std::make_shared<Lease>(hit.tokens(), hit.lease(), answer.link));
+    leases.push_back(std::make_shared<Lease>(FromWire(hit), hit.lease(), answer.link));
   }
   return leases;
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/hit.h"
 #include "client/lease.h"
 #include "core/base/basics.h"
 #include "core/keys/prompt.h"
@@ -29,6 +30,12 @@ class Finder {
 
   // The same for many prompts, in one round trip.
   absl::StatusOr<std::vector<uint32_t>> LookupBatch(std::span<const Prompt> prompts) const;
+
+  // The same, saying which tier holds how much.
+  absl::StatusOr<std::vector<Hit>> LocateBatch(std::span<const Prompt> prompts) const;
+
+  // The same, and starts to read what is on disk into host memory. Does not wait for that.
+  absl::StatusOr<std::vector<Hit>> PrefetchBatch(std::span<const Prompt> prompts) const;
 
   // The same, keeping each hit for up to `time`.
   absl::StatusOr<std::vector<std::shared_ptr<Lease>>> LeaseBatch(

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "client/fork_guard.h"
+#include "client/hit.h"
 #include "core/base/basics.h"
 
 namespace kvdepot::client {
@@ -17,12 +18,14 @@ class Link;
 // or when this client goes. Thread-safe.
 class Lease : Immovable {
  public:
-  Lease(uint32_t tokens, uint64_t id, std::weak_ptr<Link> link)
-      : tokens_(tokens), id_(id), link_(std::move(link)), owned_(id != 0) {}
+  Lease(Hit hit, uint64_t id, std::weak_ptr<Link> link)
+      : hit_(hit), id_(id), link_(std::move(link)), owned_(id != 0) {}
   ~Lease() { Release(); }
 
   // Leading tokens held.
-  uint32_t tokens() const { return tokens_; }
+  uint32_t tokens() const { return hit_.tokens; }
+  // Where they were when it was taken. What was on disk is being read since.
+  const Hit& hit() const { return hit_; }
 
   // For Request::lease in another process. 0 after a miss.
   uint64_t id() const { return id_; }
@@ -32,7 +35,7 @@ class Lease : Immovable {
  private:
   friend class Cache;
 
-  const uint32_t tokens_;
+  const Hit hit_;
   const uint64_t id_;
   const std::weak_ptr<Link> link_;
   const ForkGuard guard_;

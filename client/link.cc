@@ -181,6 +181,10 @@ class GrpcLink final : public Link {
     return Unary<v1::ClearResponse>(&Stub::Clear, request, deadline);
   }
 
+  absl::Status Flush(const v1::FlushRequest& request, Deadline deadline) override {
+    return Unary<v1::Nothing>(&Stub::Flush, request, deadline).status();
+  }
+
   void MarkStalled() override { stalled_ = true; }
 
   // The stall is over once a lookup has been answered: the overdue one, or else an empty one.

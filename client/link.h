@@ -42,6 +42,7 @@ class Link : Immovable {
   virtual absl::StatusOr<v1::StatusResponse> Status() = 0;
   virtual absl::StatusOr<v1::ClearResponse> Clear(const v1::ClearRequest& request,
                                                   Deadline deadline) = 0;
+  virtual absl::Status Flush(const v1::FlushRequest& request, Deadline deadline) = 0;
 
   // The daemon has let a deadline pass. Lookups and starts fail at once until it answers a ping,
   // so that a stopped daemon holds the engine up only once.

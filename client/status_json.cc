@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
 #include "client/client.h"
 
 namespace kvdepot::client {
@@ -26,6 +27,8 @@ nlohmann::ordered_json MessageToJson(const Message& message) {
       value = MessageToJson(values.GetMessage(message, field));
     } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
       value = values.GetString(message, field);
+    } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_ENUM) {
+      value = absl::AsciiStrToLower(values.GetEnum(message, field)->name());
     } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_BOOL) {
       value = values.GetBool(message, field);
     } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_UINT32) {

@@ -8,4 +8,4 @@ target_link_libraries(
   PUBLIC absl::any_invocable absl::btree absl::flat_hash_map absl::inlined_vector absl::int128
          absl::statusor absl::str_format absl::strings OpenSSL::Crypto spdlog::spdlog
          Threads::Threads
-  PRIVATE hwy::hwy)
+  PRIVATE hwy::hwy PkgConfig::XXHASH)

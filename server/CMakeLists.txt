@@ -3,7 +3,14 @@ find_path(GRPC_PROTOS grpc/health/v1/health.proto PATH_SUFFIXES ../share/grpc-pr
 kvdepot_add_proto(kvdepot_health_proto ${GRPC_PROTOS} grpc/health/v1/health)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_executable(kvdepotd ${sources})
-target_link_libraries(kvdepotd PRIVATE kvdepot_core kvdepot_cuda kvdepot_proto kvdepot_health_proto
-                                       CLI11::CLI11 ${GRPC_REFLECTION} PkgConfig::GRPC)
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+add_library(kvdepot_server STATIC ${sources})
+target_link_libraries(
+  kvdepot_server
+  PUBLIC kvdepot_core
+  PRIVATE kvdepot_cuda kvdepot_proto kvdepot_health_proto CLI11::CLI11 ${GRPC_REFLECTION}
+          PkgConfig::GRPC)
+
+add_executable(kvdepotd main.cc)
+target_link_libraries(kvdepotd PRIVATE kvdepot_server)
 install(TARGETS kvdepotd COMPONENT programs)

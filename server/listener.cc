@@ -8,6 +8,7 @@
 
 #include <thread>
 
+#include "core/base/process.h"
 #include "core/base/status.h"
 #include "core/base/unix_socket.h"
 
@@ -35,18 +36,6 @@ absl::Status RemoveIfStale(const std::string& path, int type) {
   if (errno != ECONNREFUSED) return SystemError("cannot tell whether ", path, " is in use");
   if (unlink(path.c_str()) != 0) return SystemError("cannot remove the stale socket ", path);
   return absl::OkStatus();
-}
-
-// Calls `attempt` until it gives anything but AlreadyExists, or for two seconds. A daemon that was
-// killed a moment ago keeps its files until the kernel has freed its pool.
-template <typename Attempt>
-absl::Status OutwaitPredecessor(Attempt attempt) {
-  const Deadline deadline = Clock::now() + milliseconds(2000);
-  absl::Status status = attempt();
-  for (; absl::IsAlreadyExists(status) && Clock::now() < deadline; status = attempt()) {
-    std::this_thread::sleep_for(milliseconds(5));
-  }
-  return status;
 }
 
 }  // namespace

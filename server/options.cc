@@ -2,12 +2,16 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <filesystem>
+#include <set>
 
+#include "absl/strings/str_cat.h"
 #include "core/base/memory_map.h"
 #include "core/base/text.h"
 #include "core/base/unix_socket.h"
 #include "core/base/version.h"
 #include "core/cpu/cpu_device.h"
+#include "core/disk/format.h"
 
 namespace kvdepot::server {
 namespace {
@@ -15,21 +19,98 @@ namespace {
 // More threads than this do not add bandwidth on one socket.
 constexpr int kMostDefaultCopyThreads = 16;
 
-// Turns a size into bytes, which must be at least `least` and fit in the machine.
-CLI::Validator Size(uint64_t least) {
-  const auto convert = [least](std::string& text) -> std::string {
+// Turns a size into bytes, which must be at least `least` and less than `bound`.
+CLI::Validator Size(uint64_t least, uint64_t bound, const std::string& what_bounds) {
+  const auto convert = [=](std::string& text) -> std::string {
     const absl::StatusOr<uint64_t> bytes = ParseBytes(text);
     if (!bytes.ok()) return std::string(bytes.status().message());
     if (*bytes < least) return "must be at least " + FormatBytes(least);
-    if (*bytes >= MachineMemoryBytes()) {
-      return "must be less than this machine's memory, which is " +
-             FormatBytes(MachineMemoryBytes());
+    if (*bytes >= bound) {
+      return "must be less than " + what_bounds + ", which is " + FormatBytes(bound);
     }
     text = std::to_string(*bytes);
     return "";
   };
   return {convert, ""};
 }
+
+CLI::Validator MemorySize(uint64_t least) {
+  return Size(least, MachineMemoryBytes(), "this machine's memory");
+}
+
+void AddSeconds(CLI::App& app, const std::string& name, Duration& time, const std::string& help) {
+  using Seconds = std::chrono::duration<double>;
+  app.add_option_function<double>(
+         name, [&time](double seconds) { time = std::chrono::round<Duration>(Seconds(seconds)); },
+         help)
+      ->check(CLI::Range(0.001, 86400.0))
+      ->type_name("SECONDS")
+      ->default_str(absl::StrCat(Seconds(time).count()));
+}
+
+// The --disk options, as they are given.
+class DiskArguments {
+ public:
+  DiskArguments(CLI::App& app, Options& options) {
+    const auto repeated = [&](const char* name, auto& values, const char* type, const char* help) {
+      return app.add_option(name, values, help)->type_name(type)->allow_extra_args(false);
+    };
+    CLI::Option* disk = repeated("--disk", paths_, "DIR",
+                                 "A directory to keep chunks in. Repeat it for each drive");
+    CLI::Option* size =
+        repeated("--disk-size", sizes_, "SIZE",
+                 "The most that each may take. Once, or once for each")
+            ->transform(Size(disk::Limits::kLeastBytes, disk::Limits::kMostBytes, "the limit"));
+    disk->needs(size);
+    size->needs(disk);
+    repeated("--disk-write-budget", budgets_, "SIZE",
+             "The most that is written to each in a day. Once, or once for each. Default: no limit")
+        ->transform(Size(1, UINT64_MAX, "the limit"))
+        ->needs(disk);
+    app.add_flag("--disk-only", options.disk_only,
+                 "Keep a chunk in host memory only while it is in use or unwritten")
+        ->needs(disk);
+    AddSeconds(app, "--disk-timeout", options.disk_timeout,
+               "How long a disk may take to answer before it is passed over");
+    AddSeconds(app, "--drain-timeout", options.drain_timeout,
+               "How long a stop may take to write what is unwritten");
+  }
+
+  // Throws what CLI11 does.
+  std::vector<DiskOptions> Combine() const {
+    if (paths_.size() > Tiers::kMost) {
+      throw CLI::ValidationError("--disk", absl::StrCat("the limit is ", Tiers::kMost, " of them"));
+    }
+    std::vector<DiskOptions> disks;
+    std::set<std::filesystem::path> seen;
+    for (const std::string& path : paths_) {
+      if (path.empty()) throw CLI::ValidationError("--disk", "must not be empty");
+      std::error_code ignored;  // opening it will tell
+      const auto real = std::filesystem::weakly_canonical(std::filesystem::absolute(path), ignored);
+      if (!real.empty() && !seen.insert(real / "").second) {
+        throw CLI::ValidationError("--disk", Quoted(path) + " is given twice");
+      }
+      disks.push_back(
+          {.path = path,
+           .store = {.size_bytes = Pick("--disk-size", sizes_, disks.size()),
+                     .write_bytes_a_day = Pick("--disk-write-budget", budgets_, disks.size())}});
+    }
+    return disks;
+  }
+
+ private:
+  uint64_t Pick(const char* name, const std::vector<uint64_t>& values, size_t disk) const {
+    if (values.size() <= 1) return values.empty() ? 0 : values.front();
+    if (values.size() == paths_.size()) return values[disk];
+    throw CLI::ValidationError(
+        name, absl::StrCat("is given ", values.size(), " times for ", paths_.size(),
+                           " of --disk: give it once, or once for each"));
+  }
+
+  std::vector<std::string> paths_;
+  std::vector<uint64_t> sizes_;
+  std::vector<uint64_t> budgets_;
+};
 
 }  // namespace
 
@@ -38,7 +119,8 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
   options.copy_threads = std::min(UsableCores(), kMostDefaultCopyThreads);
   options.host_bytes = std::min(4 * kGiB, MachineMemoryBytes() / 4);
 
-  CLI::App app("Holds the KV cache of LLM inference workers in host memory.", "kvdepotd");
+  CLI::App app("Holds the KV cache of LLM inference workers in host memory and on disk.",
+               "kvdepotd");
   app.set_version_flag("--version", std::string("kvdepotd ") + kVersion +
                                         (cuda::IsBuilt() ? " with CUDA" : " without CUDA"));
   app.add_option("--socket", options.socket,
@@ -48,23 +130,25 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
       ->type_name("PATH");
   app.add_option("--host-size", options.host_bytes,
                  "Host memory for chunks. Default: 4GiB, or a quarter of the machine's if less")
-      ->transform(Size(HostPool::kPageBytes))
+      ->transform(MemorySize(HostPool::kPageBytes))
       ->type_name("SIZE");
+  DiskArguments disk_arguments(app, options);
   app.add_option("--copy-threads", options.copy_threads, "Threads that copy for CPU workers")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();
   app.add_option("--cuda-dma-min", options.cuda.dma_min_bytes,
                  "Pieces of this size and above go by DMA, smaller ones by kernel. Default: " +
                      FormatBytes(options.cuda.dma_min_bytes))
-      ->transform(Size(0))
+      ->transform(MemorySize(0))
       ->type_name("SIZE");
   app.add_option("--cuda-kernel-blocks", options.cuda.kernel_blocks,
                  "Thread blocks that the copy kernel may take from the engine")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();
-  app.footer("Example: kvdepotd --socket /tmp/kv.sock --host-size 64GiB");
+  app.footer("Example: kvdepotd --host-size 64GiB --disk /mnt/nvme/kv --disk-size 2TiB");
   try {
     app.parse(argc, argv);
+    options.disks = disk_arguments.Combine();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }

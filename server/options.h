@@ -3,10 +3,18 @@
 #include <cstdint>
 #include <string>
 #include <variant>
+#include <vector>
 
+#include "core/disk/disk.h"
+#include "core/tier/tiers.h"
 #include "cuda/device.h"
 
 namespace kvdepot::server {
+
+struct DiskOptions {
+  std::string path;
+  disk::Options store;
+};
 
 struct Options {
   // Empty for the default.
@@ -14,6 +22,10 @@ struct Options {
   uint64_t host_bytes = 0;
   int copy_threads = 0;
   cuda::DeviceOptions cuda;
+  std::vector<DiskOptions> disks;
+  bool disk_only = false;
+  Duration disk_timeout = TierOptions().timeout;
+  Duration drain_timeout = std::chrono::seconds(20);
 };
 
 // The options, or the code to exit with once help or an error has been printed.

@@ -66,12 +66,25 @@ class DepotService final : public v1::Depot::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status Clear(grpc::ServerContext* /*context*/, const v1::ClearRequest* request,
+  grpc::Status Clear(grpc::ServerContext* context, const v1::ClearRequest* request,
                      v1::ClearResponse* response) override {
     const auto model = request->has_model() ? std::optional(request->model()) : std::nullopt;
-    response->set_chunks(depot_.cache().Clear(model));
-    spdlog::info("cleared {} chunks", response->chunks());
+    const absl::StatusOr<uint64_t> chunks =
+        depot_.cache().Clear(model, [&] { return context->IsCancelled(); });
+    if (!chunks.ok()) {
+      spdlog::error("a clear was not recorded: {}", std::string(chunks.status().message()));
+      return ToGrpc(chunks.status());
+    }
+    spdlog::info("cleared {} chunks", *chunks);
+    response->set_chunks(*chunks);
     return grpc::Status::OK;
+  }
+
+  grpc::Status Flush(grpc::ServerContext* context, const v1::FlushRequest* request,
+                     v1::Nothing* /*response*/) override {
+    const uint32_t ms = request->timeout_ms() != 0 ? request->timeout_ms() : 30'000;
+    return ToGrpc(depot_.cache().Flush({.deadline = Clock::now() + std::chrono::milliseconds(ms),
+                                        .abandoned = [&] { return context->IsCancelled(); }}));
   }
 
  private:
@@ -115,12 +128,16 @@ class DepotService final : public v1::Depot::Service {
       v1::LookupResponse response;
       for (const v1::Prompt& prompt : request.prompts()) {
         KVDEPOT_ASSIGN_OR_RETURN(const KeySpace space, KeySpace::Parse(request.key_space()));
-        KVDEPOT_ASSIGN_OR_RETURN(const PrefixCache::Hit hit,
-                                 cache.Lookup(space, FromWire(prompt), owner,
-                                              std::chrono::milliseconds(request.lease_ms())));
+        KVDEPOT_ASSIGN_OR_RETURN(
+            const PrefixCache::Hit hit,
+            cache.Lookup(space, FromWire(prompt), owner,
+                         {.lease_for = std::chrono::milliseconds(request.lease_ms()),
+                          .prefetch = request.prefetch()}));
         v1::Hit& wire = *response.add_hits();
         wire.set_tokens(hit.tokens);
         wire.set_lease(hit.lease);
+        wire.set_host_tokens(hit.host_tokens);
+        wire.set_disk_tokens(hit.tokens - hit.host_tokens);
       }
       stream.Write(response);
     }

@@ -59,6 +59,33 @@ absl::StatusOr<UniqueFd> Claim(std::vector<UniqueFd>& descriptors, uint32_t inde
   return std::move(descriptors[index]);
 }
 
+v1::DiskStatus::State ToWire(Health::State state) {
+  switch (state) {
+    case Health::State::kServing:
+      return v1::DiskStatus::SERVING;
+    case Health::State::kStalled:
+      return v1::DiskStatus::STALLED;
+    case Health::State::kFailed:
+      break;
+  }
+  return v1::DiskStatus::FAILED;
+}
+
+void DescribeDisk(const Tier::Report& tier, v1::DiskStatus& disk) {
+  disk.set_path(tier.usage.location);
+  disk.set_state(ToWire(tier.health.state));
+  disk.set_size_bytes(tier.usage.size_bytes);
+  disk.set_used_bytes(tier.usage.used_bytes);
+  disk.set_chunks(tier.usage.synced_chunks);
+  disk.set_direct_io(tier.usage.direct_io);
+  disk.set_read_bytes(tier.read_bytes);
+  disk.set_written_bytes(tier.written_bytes);
+  disk.set_evicted_chunks(tier.usage.evicted_chunks);
+  disk.set_damaged_chunks(tier.usage.damaged_chunks);
+  disk.set_failures(tier.health.failures);
+  disk.set_last_error(tier.health.last_error);
+}
+
 }  // namespace
 
 absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<UniqueFd> descriptors) {
@@ -116,6 +143,7 @@ void DescribeDepot(Depot& depot, v1::StatusResponse& status) {
   host.set_faulted_bytes(pool.faulted_bytes);
   host.set_used_bytes(pool.used_bytes);
   host.set_payload_bytes(pool.payload_bytes);
+  host.set_staging_bytes(pool.staging_bytes);
 
   const PrefixCache::Usage cache = depot.cache().usage();
   status.set_chunks(cache.index.chunks);
@@ -132,6 +160,17 @@ void DescribeDepot(Depot& depot, v1::StatusResponse& status) {
   totals.set_retrieved_bytes(cache.retrieved_bytes);
   totals.set_evicted_chunks(cache.index.evicted_chunks);
   totals.set_expired_leases(cache.leases.expired_leases);
+  totals.set_disk_hit_tokens(cache.disk_hit_tokens);
+  totals.set_failed_tokens(cache.failed_tokens);
+  totals.set_dropped_writes(cache.writes.dropped_chunks);
+
+  uint64_t unwritten_chunks = cache.writes.queued_chunks;
+  for (const Tier::Report& tier : cache.tiers) {
+    DescribeDisk(tier, *status.add_disks());
+    unwritten_chunks += tier.usage.unsynced_chunks;
+  }
+  status.set_unwritten_chunks(unwritten_chunks);
+  status.set_disk_only(cache.host_only_stages);
 
   for (const Device::Info& info : depot.devices()) {
     v1::DeviceStatus& device = *status.add_devices();

@@ -11,6 +11,9 @@ struct BenchOptions {
   // Empty to start daemons of the right sizes for the occasion.
   std::string socket;
   std::string device = "auto";
+  std::string tier = "all";
+  // Where the disk tier's files go, in a folder that is removed afterwards.
+  std::string disk = "/var/tmp";
   int rounds = 10;
   uint32_t layers = 32;
 };

@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "client/cli/bench.h"
+#include "client/cli/disk_verify.h"
 #include "client/cli/status.h"
 #include "core/base/unix_socket.h"
 #include "core/base/version.h"
@@ -37,13 +38,30 @@ int Main(int argc, char** argv) {
   bench->add_option("--device", options.device, "Where the KV is. auto: a GPU if there is one")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();
+  bench->add_option("--tier", options.tier, "Which rows to measure. With --socket, only the host's")
+      ->check(CLI::IsMember({"all", "host", "disk"}))
+      ->capture_default_str();
+  bench->add_option("--disk", options.disk, "A directory on the drive to measure")
+      ->check(CLI::ExistingDirectory.description(""))
+      ->type_name("DIR")
+      ->capture_default_str();
   bench->add_option("--rounds", options.rounds, "Timed rounds of each test")
       ->check(CLI::Range(1, 1000))
       ->capture_default_str();
   bench->add_option("--layers", options.layers, "Layers of the model. Memory use follows")
       ->check(CLI::Range(1, 256))
       ->capture_default_str();
-  bench->footer("Needs about 8 GiB of free memory. Example: kvdepot bench --device cpu --json");
+  bench->footer(
+      "Needs about 8 GiB of free memory, 3 GiB of disk, and fio for the disk's ceiling.\n"
+      "Example: kvdepot bench --tier disk --disk /mnt/nvme");
+
+  std::vector<std::string> stores;
+  CLI::App* verify = app.add_subcommand("disk", "Work on disk tiers that no daemon has open")
+                         ->require_subcommand(1)
+                         ->add_subcommand("verify", "Check every checksum. Changes nothing");
+  verify->add_option("DIR", stores, "As given to kvdepotd --disk")->required()->type_name("");
+  verify->add_flag("--json", json, "Print JSON");
+  verify->footer("Exits with 0 if all is sound, else with 1. Example: kvdepot disk verify /mnt/kv");
 
   try {
     app.parse(argc, argv);
@@ -51,7 +69,9 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
   options.socket = socket;
-  const absl::Status result = *status ? PrintStatus(socket, json) : PrintBench(options, json);
+  const absl::Status result = *status   ? PrintStatus(socket, json)
+                              : *verify ? PrintVerify(stores, json)
+                                        : PrintBench(options, json);
   if (result.ok()) return 0;
   std::cerr << "kvdepot: " << result.message() << "\n";
   return kFailed;

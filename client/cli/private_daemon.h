@@ -3,11 +3,12 @@
 #include <sys/types.h>
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/cli/scratch_folder.h"
 #include "core/base/basics.h"
 
 namespace kvdepot::cli {
@@ -16,17 +17,17 @@ namespace kvdepot::cli {
 class PrivateDaemon : Immovable {
  public:
   // Returns once its pool is fully grown.
-  static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(uint64_t host_bytes);
+  static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(uint64_t host_bytes,
+                                                              std::vector<std::string> options);
   ~PrivateDaemon();
 
-  std::string socket() const { return folder_ / "kvdepot.sock"; }
+  std::string socket() const { return folder_->path() / "kvdepot.sock"; }
 
  private:
-  explicit PrivateDaemon(std::filesystem::path folder) : folder_(std::move(folder)) {}
-  absl::Status Spawn(uint64_t host_bytes);
+  PrivateDaemon() = default;
   absl::Status AwaitGrown();
 
-  const std::filesystem::path folder_;
+  std::unique_ptr<ScratchFolder> folder_;
   pid_t pid_ = -1;
 };
 

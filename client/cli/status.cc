@@ -13,6 +13,19 @@ double Percent(uint64_t part, uint64_t whole) {
   return whole == 0 ? 0 : 100.0 * static_cast<double>(part) / static_cast<double>(whole);
 }
 
+void PrintDisk(const v1::DiskStatus& disk) {
+  absl::PrintF(
+      "disk        %s: %d chunks, %s of %s used (%.0f%%)%s%s\n", Quoted(disk.path()), disk.chunks(),
+      FormatBytes(disk.used_bytes()), FormatBytes(disk.size_bytes()),
+      Percent(disk.used_bytes(), disk.size_bytes()), disk.direct_io() ? "" : ", no O_DIRECT",
+      disk.state() == v1::DiskStatus::SERVING ? ""
+                                              : ", " + v1::DiskStatus::State_Name(disk.state()));
+  absl::PrintF("            %s read, %s written; %d chunks evicted, %d damaged\n",
+               FormatBytes(disk.read_bytes()), FormatBytes(disk.written_bytes()),
+               disk.evicted_chunks(), disk.damaged_chunks());
+  if (!disk.last_error().empty()) absl::PrintF("            last error: %s\n", disk.last_error());
+}
+
 void PrintText(const v1::StatusResponse& status) {
   const v1::HostPoolStatus& pool = status.host_pool();
   const v1::Totals& totals = status.totals();
@@ -25,14 +38,20 @@ void PrintText(const v1::StatusResponse& status) {
                    : "");
   absl::PrintF("chunks      %d held, %d in use, %d evicted\n", status.chunks(),
                status.pinned_chunks(), totals.evicted_chunks());
-  absl::PrintF("lookups     %d of %d tokens hit (%.1f%%)\n", totals.hit_tokens(),
-               totals.asked_tokens(), Percent(totals.hit_tokens(), totals.asked_tokens()));
+  for (const v1::DiskStatus& disk : status.disks()) PrintDisk(disk);
+  if (!status.disks().empty()) {
+    absl::PrintF("writes      %d chunks on their way, %d dropped%s\n", status.unwritten_chunks(),
+                 totals.dropped_writes(), status.disk_only() ? "; the host pool only stages" : "");
+  }
+  absl::PrintF("lookups     %d of %d tokens hit (%.1f%%), %d of them on disk\n",
+               totals.hit_tokens(), totals.asked_tokens(),
+               Percent(totals.hit_tokens(), totals.asked_tokens()), totals.disk_hit_tokens());
   absl::PrintF("leases      %d in force, %d expired\n", status.leases(), totals.expired_leases());
   absl::PrintF("stored      %d tokens, %s; %d tokens dropped, %d abandoned\n",
                totals.stored_tokens(), FormatBytes(totals.stored_bytes()), totals.dropped_tokens(),
                totals.abandoned_tokens());
-  absl::PrintF("retrieved   %d tokens, %s\n", totals.retrieved_tokens(),
-               FormatBytes(totals.retrieved_bytes()));
+  absl::PrintF("retrieved   %d tokens, %s; %d tokens failed\n", totals.retrieved_tokens(),
+               FormatBytes(totals.retrieved_bytes()), totals.failed_tokens());
   for (const v1::DeviceStatus& device : status.devices()) {
     absl::PrintF("device      %s%s\n", device.name(),
                  device.pinned_bytes() > 0

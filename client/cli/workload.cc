@@ -33,31 +33,47 @@ uint64_t PatternAt(uint64_t word) { return (word + 1) * 0x9E3779B97F4A7C15; }
 }  // namespace
 
 absl::StatusOr<Workload> Workload::Attach(const client::Client& client, BenchMemory& memory,
-                                          uint32_t layers, bool save_unfull_chunk, bool paged) {
+                                          Options options) {
   const client::Tensor kv{.data = memory.data(),
                           .on_gpu = memory.on_gpu(),
                           .dtype = "bfloat16",
                           .element_bytes = 2,
-                          .shape = {layers, 2, kBlocks, kBlockSize, kHeads, kHeadSize}};
-  client::AttachOptions options;
-  options.identity = {.model = kModel, .chunk_size = kChunkSize};
-  options.pools = {{.layout = "layer kv block token head dim", .layers = {{kv}}}};
-  options.save_unfull_chunk = save_unfull_chunk;
-  KVDEPOT_ASSIGN_OR_RETURN(auto cache, client.Attach(std::move(options)));
-  return Workload(std::move(cache), memory,
-                  save_unfull_chunk ? kPromptTokens : RoundDown(kPromptTokens, kChunkSize), paged);
+                          .shape = {options.layers, 2, kBlocks, kBlockSize, kHeads, kHeadSize}};
+  client::AttachOptions attach;
+  attach.identity = {.model = kModel, .chunk_size = kChunkSize};
+  attach.pools = {{.layout = "layer kv block token head dim", .layers = {{kv}}}};
+  attach.save_unfull_chunk = options.save_unfull_chunk;
+  KVDEPOT_ASSIGN_OR_RETURN(auto cache, client.Attach(std::move(attach)));
+  return Workload(client, std::move(cache), memory, options);
 }
 
-Workload::Workload(std::shared_ptr<client::Cache> cache, BenchMemory& memory, uint32_t kept_tokens,
-                   bool paged)
-    : cache_(std::move(cache)),
+Workload::Workload(client::Client client, std::shared_ptr<client::Cache> cache, BenchMemory& memory,
+                   Options options)
+    : client_(std::move(client)),
+      cache_(std::move(cache)),
       memory_(&memory),
-      kept_tokens_(kept_tokens),
-      paged_(paged),
+      kept_tokens_(options.save_unfull_chunk ? kPromptTokens
+                                             : RoundDown(kPromptTokens, kChunkSize)),
+      options_(options),
       random_(std::random_device()()) {}
 
+uint64_t Workload::RoundBytes() const {
+  return kTokenBytes * cache_->layers() * kept_tokens_ * kCopyRequests;
+}
+
+std::span<uint64_t> Workload::Words() const {
+  return {reinterpret_cast<uint64_t*>(memory_->contents().data()),
+          memory_->contents().size() / sizeof(uint64_t)};
+}
+
+absl::Status Workload::WritePattern() {
+  const std::span<uint64_t> words = Words();
+  for (size_t i = 0; i < words.size(); ++i) words[i] = PatternAt(i);
+  return memory_->Sync(Direction::kRetrieve);
+}
+
 std::vector<Workload::Request> Workload::Draw(uint32_t count, bool disjoint) {
-  const uint32_t unit = paged_ ? kBlockSize : 1;
+  const uint32_t unit = paged() ? kBlockSize : 1;
   std::vector<uint32_t> units(kSlots / unit);
   std::iota(units.begin(), units.end(), 0);
   std::vector<Request> requests(count);
@@ -80,7 +96,7 @@ absl::Status Workload::CheckHeld(uint32_t tokens) const {
                    " tokens: it needs a larger --host-size, or no other workers"));
 }
 
-absl::Status Workload::Store(const std::vector<Request>& requests) {
+absl::StatusOr<Clock::time_point> Workload::StoreInHost(const std::vector<Request>& requests) {
   std::vector<std::shared_ptr<client::Transfer>> stores;
   for (const Request& request : requests) {
     KVDEPOT_ASSIGN_OR_RETURN(stores.emplace_back(),
@@ -91,12 +107,20 @@ absl::Status Workload::Store(const std::vector<Request>& requests) {
   for (uint32_t layer = 1; layer <= cache_->layers(); ++layer) {
     for (const auto& store : stores) KVDEPOT_RETURN_IF_ERROR(store->Release(layer));
   }
+  KVDEPOT_RETURN_IF_ERROR(stores.front()->WaitForLayers(cache_->layers()).status());
+  const Clock::time_point first_commit = Clock::now();
   for (const auto& store : stores) KVDEPOT_RETURN_IF_ERROR(store->Wait().status());
+  return first_commit;
+}
+
+absl::StatusOr<Clock::time_point> Workload::Store(const std::vector<Request>& requests) {
+  KVDEPOT_ASSIGN_OR_RETURN(const Clock::time_point first_commit, StoreInHost(requests));
+  if (options_.on_disk) KVDEPOT_RETURN_IF_ERROR(client_.Flush());
   for (const Request& request : requests) {
     KVDEPOT_ASSIGN_OR_RETURN(const uint32_t held, cache_->Lookup({.tokens = request.tokens}));
     KVDEPOT_RETURN_IF_ERROR(CheckHeld(held));
   }
-  return absl::OkStatus();
+  return first_commit;
 }
 
 absl::StatusOr<Clock::time_point> Workload::Retrieve(const std::vector<Request>& requests) {
@@ -120,12 +144,10 @@ absl::StatusOr<Clock::time_point> Workload::Retrieve(const std::vector<Request>&
 
 absl::Status Workload::Verify() {
   constexpr uint64_t kRowWords = kRowBytes / sizeof(uint64_t);
-  const std::span words(reinterpret_cast<uint64_t*>(memory_->contents().data()),
-                        memory_->contents().size() / sizeof(uint64_t));
-  for (size_t i = 0; i < words.size(); ++i) words[i] = PatternAt(i);
-  KVDEPOT_RETURN_IF_ERROR(memory_->Sync(Direction::kRetrieve));
+  const std::span<uint64_t> words = Words();
+  KVDEPOT_RETURN_IF_ERROR(WritePattern());
   const std::vector<Request> written = Draw(kCopyRequests, /*disjoint=*/true);
-  KVDEPOT_RETURN_IF_ERROR(Store(written));
+  KVDEPOT_RETURN_IF_ERROR(Store(written).status());
 
   std::vector<Request> read = Draw(kCopyRequests, /*disjoint=*/true);
   std::vector<uint32_t> source_of(kSlots, kSlots);
@@ -148,38 +170,67 @@ absl::Status Workload::Verify() {
       }
     }
   }
-  return absl::OkStatus();
+  return WritePattern();  // some disks are faster with zeros
 }
 
-absl::StatusOr<Workload::CopyTimes> Workload::TimeCopies(Direction direction, int rounds) {
-  const uint64_t bytes = kTokenBytes * cache_->layers() * kept_tokens_ * kCopyRequests;
+absl::StatusOr<Workload::CopyTimes> Workload::TimeCopies(
+    Direction direction, int rounds, absl::FunctionRef<absl::StatusOr<double>(uint64_t)> ceiling) {
+  const bool store = direction == Direction::kStore;
   std::vector<double> whole;
-  std::vector<double> ceiling;
-  std::vector<double> first_layer(direction == Direction::kStore ? 2 : 0);
+  std::vector<double> ceilings;
+  std::vector<double> part;
   for (int round = 0; round <= rounds; ++round) {
     const std::vector<Request> requests = Draw(kCopyRequests, /*disjoint=*/false);
-    if (direction == Direction::kRetrieve) KVDEPOT_RETURN_IF_ERROR(Store(requests));
-    KVDEPOT_RETURN_IF_ERROR(
-        Time(ceiling, [&] { return memory_->CopyAtCeiling(direction, bytes); }));
-    KVDEPOT_RETURN_IF_ERROR(Time(whole, [&]() -> absl::Status {
-      if (direction == Direction::kStore) return Store(requests);
-      const Clock::time_point start = Clock::now();
-      KVDEPOT_ASSIGN_OR_RETURN(const Clock::time_point landed, Retrieve(requests));
-      first_layer.push_back(Seconds(landed - start));
-      return absl::OkStatus();
-    }));
+    if (!store) KVDEPOT_RETURN_IF_ERROR(Store(requests).status());
+    KVDEPOT_ASSIGN_OR_RETURN(ceilings.emplace_back(), ceiling(RoundBytes()));
+    const Clock::time_point start = Clock::now();
+    KVDEPOT_ASSIGN_OR_RETURN(const Clock::time_point between,
+                             store ? Store(requests) : Retrieve(requests));
+    const Clock::time_point end = Clock::now();
+    whole.push_back(Seconds(end - start));
+    part.push_back(Seconds(store ? end - between : between - start));
   }
-  return CopyTimes{.bytes = bytes,
+  if (options_.on_disk) KVDEPOT_RETURN_IF_ERROR(CheckAllCameFromDisk());
+  return CopyTimes{.bytes = RoundBytes(),
                    .seconds = MedianAfterFirst(whole),
-                   .ceiling_seconds = MedianAfterFirst(ceiling),
-                   .first_layer_seconds = MedianAfterFirst(first_layer)};
+                   .ceiling_seconds = MedianAfterFirst(ceilings),
+                   .first_layer_seconds = store ? 0 : MedianAfterFirst(part),
+                   .write_behind_seconds = store && options_.on_disk ? MedianAfterFirst(part) : 0};
+}
+
+absl::Status Workload::CheckAllCameFromDisk() const {
+  KVDEPOT_ASSIGN_OR_RETURN(const v1::StatusResponse status, client_.Status());
+  if (status.totals().dropped_writes() == 0 &&
+      status.disks(0).read_bytes() == status.totals().retrieved_bytes()) {
+    return absl::OkStatus();
+  }
+  return absl::ResourceExhaustedError("not all went through the disk: " +
+                                      status.disks(0).last_error());
+}
+
+absl::StatusOr<Workload::CopyTimes> Workload::TimeRetrievesDuringWrites(int rounds) {
+  const std::vector<Request> requests = Draw(kCopyRequests, /*disjoint=*/false);
+  KVDEPOT_RETURN_IF_ERROR(Store(requests).status());
+  const auto retrieve = [&] { return Retrieve(requests).status(); };
+  std::vector<double> quiet;
+  std::vector<double> busy;
+  for (int round = 0; round <= rounds; ++round) {
+    KVDEPOT_RETURN_IF_ERROR(retrieve());  // so that both come straight after a copy
+    KVDEPOT_RETURN_IF_ERROR(Time(quiet, retrieve));
+    KVDEPOT_RETURN_IF_ERROR(StoreInHost(Draw(kCopyRequests, /*disjoint=*/false)).status());
+    KVDEPOT_RETURN_IF_ERROR(Time(busy, retrieve));
+    KVDEPOT_RETURN_IF_ERROR(client_.Flush());
+  }
+  return CopyTimes{.bytes = RoundBytes(),
+                   .seconds = MedianAfterFirst(busy),
+                   .ceiling_seconds = MedianAfterFirst(quiet)};
 }
 
 absl::StatusOr<Workload::LookupTimes> Workload::TimeLookups(int rounds) {
   // A round is far too short to be timed once.
   constexpr int kRepeats = 20;
   const std::vector<Request> requests = Draw(kLookupRequests, /*disjoint=*/false);
-  KVDEPOT_RETURN_IF_ERROR(Store(requests));
+  KVDEPOT_RETURN_IF_ERROR(Store(requests).status());
   std::vector<Prompt> prompts;
   prompts.reserve(requests.size());
   for (const Request& request : requests) prompts.push_back({.tokens = request.tokens});

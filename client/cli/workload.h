@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <memory>
 #include <random>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "client/cli/bench_memory.h"
 #include "client/client.h"
@@ -32,12 +34,22 @@ class Workload {
   static constexpr uint64_t kCopyCacheBytes = 48 * kMiB;
   static constexpr uint64_t kLookupCacheBytes = 96 * kMiB;
 
+  struct Options {
+    uint32_t layers = 0;
+    bool save_unfull_chunk = true;
+    bool paged = true;
+    // A store ends only when it is synced.
+    bool on_disk = false;
+  };
+
   // Medians over the rounds.
   struct CopyTimes {
     uint64_t bytes = 0;
     double seconds = 0;
+    // Each is 0 if it was not measured.
     double ceiling_seconds = 0;
-    double first_layer_seconds = 0;  // of a retrieve
+    double first_layer_seconds = 0;   // of a retrieve
+    double write_behind_seconds = 0;  // of a store to disk, from its first commit on
   };
   struct LookupTimes {
     double seconds = 0;          // for each request, one a call
@@ -46,12 +58,19 @@ class Workload {
   };
 
   static absl::StatusOr<Workload> Attach(const client::Client& client, BenchMemory& memory,
-                                         uint32_t layers, bool save_unfull_chunk, bool paged);
+                                         Options options);
+
+  bool saves_unfull_chunk() const { return options_.save_unfull_chunk; }
+  bool paged() const { return options_.paged; }
 
   // An untimed round on disjoint slots, which checks every byte of the memory.
   absl::Status Verify();
 
-  absl::StatusOr<CopyTimes> TimeCopies(Direction direction, int rounds);
+  // `ceiling` gives the seconds that so many bytes take at best. It runs before each round.
+  absl::StatusOr<CopyTimes> TimeCopies(Direction direction, int rounds,
+                                       absl::FunctionRef<absl::StatusOr<double>(uint64_t)> ceiling);
+  // From the host tier, while as much is written behind. The ceiling is the same with no writes.
+  absl::StatusOr<CopyTimes> TimeRetrievesDuringWrites(int rounds);
   absl::StatusOr<LookupTimes> TimeLookups(int rounds);
 
  private:
@@ -60,20 +79,29 @@ class Workload {
     std::vector<uint32_t> slots;
   };
 
-  Workload(std::shared_ptr<client::Cache> cache, BenchMemory& memory, uint32_t kept_tokens,
-           bool paged);
+  Workload(client::Client client, std::shared_ptr<client::Cache> cache, BenchMemory& memory,
+           Options options);
+
+  uint64_t RoundBytes() const;
+  std::span<uint64_t> Words() const;
+  absl::Status WritePattern();
 
   // Fresh tokens, and slots drawn for each request alone or shared out among them.
   std::vector<Request> Draw(uint32_t count, bool disjoint);
-  absl::Status Store(const std::vector<Request>& requests);
+  // Returns when the first of them was about to be committed.
+  absl::StatusOr<Clock::time_point> StoreInHost(const std::vector<Request>& requests);
+  // The same, and on to the disk if there is one.
+  absl::StatusOr<Clock::time_point> Store(const std::vector<Request>& requests);
   // Returns when the first layer of all of them was in place.
   absl::StatusOr<Clock::time_point> Retrieve(const std::vector<Request>& requests);
   absl::Status CheckHeld(uint32_t tokens) const;
+  absl::Status CheckAllCameFromDisk() const;
 
+  client::Client client_;
   std::shared_ptr<client::Cache> cache_;
   BenchMemory* memory_;
   uint32_t kept_tokens_;  // of each prompt
-  bool paged_;
+  Options options_;
   std::mt19937 random_;
 };
 

@@ -5,6 +5,9 @@
 #include <sys/random.h>
 #include <sys/syscall.h>
 
+#include <thread>
+
+#include "core/base/basics.h"
 #include "core/base/status.h"
 
 namespace kvdepot {
@@ -23,6 +26,15 @@ bool IsPidfd(int fd) {
 bool HasExited(int pidfd) {
   pollfd entry{.fd = pidfd, .events = POLLIN, .revents = 0};
   return poll(&entry, 1, 0) > 0;
+}
+
+absl::Status OutwaitPredecessor(absl::FunctionRef<absl::Status()> attempt) {
+  const Deadline deadline = Clock::now() + std::chrono::seconds(2);
+  absl::Status status = attempt();
+  for (; absl::IsAlreadyExists(status) && Clock::now() < deadline; status = attempt()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return status;
 }
 
 void NameThisThread(const char* name) { pthread_setname_np(pthread_self(), name); }

@@ -1,6 +1,7 @@
 // Telling when another process has exited. A closed socket cannot: a forked child holds it open.
 #pragma once
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "core/base/unique_fd.h"
 
@@ -13,6 +14,10 @@ bool IsPidfd(int fd);
 
 // Whether the process of `pidfd` has exited, with all its threads. Does not block.
 bool HasExited(int pidfd);
+
+// Calls `attempt` until it gives anything but AlreadyExists, or for two seconds. A daemon that was
+// killed a moment ago keeps its files until the kernel has freed its pool.
+absl::Status OutwaitPredecessor(absl::FunctionRef<absl::Status()> attempt);
 
 // Names the calling thread for `top` and debuggers. At most 15 characters.
 void NameThisThread(const char* name);

@@ -4,6 +4,11 @@
 
 namespace kvdepot {
 
+Depot::Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, DeviceOpener open_device)
+    : pool_(std::move(pool)),
+      cache_(*pool_, std::move(tiers), [this] { ReviewTransfers(); }),
+      open_device_(std::move(open_device)) {}
+
 absl::StatusOr<std::shared_ptr<Attachment>> Depot::Attach(AttachSpec spec) {
   KVDEPOT_ASSIGN_OR_RETURN(Mover* const mover, MoverOf(spec.device));
   KVDEPOT_ASSIGN_OR_RETURN(auto attachment, Attachment::Open(std::move(spec), *mover));
@@ -54,6 +59,14 @@ Mover* Depot::FindMover(const std::string& device) const {
   const std::lock_guard lock(mutex_);
   const auto found = movers_.find(device);
   return found == movers_.end() ? nullptr : found->second.get();
+}
+
+void Depot::ReviewTransfers() const {
+  absl::InlinedVector<Mover*, 9> movers;
+  std::unique_lock lock(mutex_);
+  for (const auto& [name, mover] : movers_) movers.push_back(mover.get());
+  lock.unlock();
+  for (Mover* mover : movers) mover->Review();
 }
 
 }  // namespace kvdepot

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <memory>
@@ -27,8 +28,13 @@ class Depot : Immovable {
   using DeviceOpener =
       std::function<absl::StatusOr<std::unique_ptr<Device>>(const std::string&, HostPool&)>;
 
-  Depot(std::unique_ptr<HostPool> pool, DeviceOpener open_device)
-      : pool_(std::move(pool)), cache_(*pool_), open_device_(std::move(open_device)) {}
+  // What of a pool of `bytes` to keep for staging.
+  static uint64_t StagingBytes(uint64_t bytes, size_t tiers) {
+    return std::min<uint64_t>(bytes / 8, tiers * 64 * kMiB);
+  }
+
+  Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, DeviceOpener open_device);
+  ~Depot() { cache_.Stop(); }
 
   // Both may take seconds, and hold up no call but an attach to a device that is not yet open.
   absl::StatusOr<std::shared_ptr<Attachment>> Attach(AttachSpec spec);
@@ -45,6 +51,7 @@ class Depot : Immovable {
  private:
   absl::StatusOr<Mover*> MoverOf(const std::string& device);
   Mover* FindMover(const std::string& device) const;
+  void ReviewTransfers() const;
 
   const std::unique_ptr<HostPool> pool_;
   PrefixCache cache_;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,9 @@
 #include "core/keys/identity.h"
 #include "core/keys/prompt.h"
 #include "core/layout/slots.h"
+#include "core/pipeline/loader.h"
+#include "core/pipeline/write_behind.h"
+#include "core/tier/tiers.h"
 
 namespace kvdepot {
 
@@ -34,32 +38,58 @@ struct TransferSpec {
 class PrefixCache : Immovable {
  public:
   struct Hit {
+    // Leading tokens held, and how many of those are in the host pool. The others are below it.
     uint32_t tokens = 0;
+    uint32_t host_tokens = 0;
     uint64_t lease = 0;
   };
 
-  // All but `index` and `leases` count from the start.
+  // Each of these starts to read what of a hit is below the host pool.
+  struct LookupOptions {
+    // Above zero, the hit is leased.
+    Duration lease_for = {};
+    bool prefetch = false;
+  };
+
+  // The single numbers count from the start.
   struct Usage {
     PrefixIndex::Usage index;
     LeaseTable::Usage leases;
-    uint64_t asked_tokens, hit_tokens;
-    uint64_t stored_tokens, dropped_tokens, abandoned_tokens, retrieved_tokens;
+    WriteBehind::Usage writes;
+    std::vector<Tier::Report> tiers;
+    bool host_only_stages;
+    uint64_t asked_tokens, hit_tokens, disk_hit_tokens;
+    uint64_t stored_tokens, dropped_tokens, abandoned_tokens, retrieved_tokens, failed_tokens;
     uint64_t stored_bytes, retrieved_bytes;
   };
 
-  explicit PrefixCache(HostPool& pool) : index_(pool) {}
+  // `wake` makes all transfers look at their sources again.
+  PrefixCache(HostPool& pool, TierOptions tiers, std::function<void()> wake);
+  ~PrefixCache() { Stop(); }
 
-  // The leading tokens held. With a `lease_for` above zero, a hit is leased to `owner`.
   absl::StatusOr<Hit> Lookup(const KeySpace& space, const Prompt& prompt, LeaseTable::Owner& owner,
-                             Duration lease_for);
+                             LookupOptions options);
 
   // Starts a transfer that `counters` pace. They are ended sooner or later whatever it returns;
   // after an error, at once and with nothing copied.
   absl::Status Start(Attachment& attachment, const TransferSpec& spec,
                      std::shared_ptr<TransferCounters> counters);
 
-  // Forgets what one model, or every model, has stored or is storing. Returns the chunks dropped.
-  uint64_t Clear(const std::optional<std::string>& model);
+  // Forgets what one model, or every model, has stored or is storing. Returns the chunks dropped,
+  // once that would outlast a crash. After an error they are gone only until a restart.
+  // `abandoned` is as in Patience.
+  absl::StatusOr<uint64_t> Clear(const std::optional<std::string>& model,
+                                 std::function<bool()> abandoned);
+
+  // Waits until all that is committed now has been written and synced, or dropped.
+  absl::Status Flush(const Patience& patience);
+
+  // The last flush, which drops what it has no time for. False if I/O is still under way at the
+  // deadline, so that Stop() might never return.
+  bool Drain(Deadline deadline);
+
+  // Ends the threads that serve the lower tiers, and with them the calls of `wake`.
+  void Stop();
 
   LeaseTable& leases() { return leases_; }
   Usage usage() const;
@@ -67,15 +97,21 @@ class PrefixCache : Immovable {
  private:
   Transfer PlanStore(const Attachment& attachment, const TransferSpec& spec);
   Transfer PlanRetrieve(const Attachment& attachment, const TransferSpec& spec);
+  PrefixIndex::Intake IntakeFrom(uint32_t first_token) const;
 
+  Tiers tiers_;
   PrefixIndex index_;
+  Loader loader_;
+  WriteBehind write_behind_;
   LeaseTable leases_;
   std::atomic<uint64_t> asked_tokens_ = 0;
   std::atomic<uint64_t> hit_tokens_ = 0;
+  std::atomic<uint64_t> disk_hit_tokens_ = 0;
   std::atomic<uint64_t> stored_tokens_ = 0;
   std::atomic<uint64_t> dropped_tokens_ = 0;
   std::atomic<uint64_t> abandoned_tokens_ = 0;
   std::atomic<uint64_t> retrieved_tokens_ = 0;
+  std::atomic<uint64_t> failed_tokens_ = 0;
   std::atomic<uint64_t> stored_bytes_ = 0;
   std::atomic<uint64_t> retrieved_bytes_ = 0;
 };

@@ -11,11 +11,11 @@ LeaseTable::Owner::~Owner() {
 
 LeaseTable::LeaseTable() : expirer_([this](const std::stop_token& stop) { Expire(stop); }) {}
 
-uint64_t LeaseTable::Grant(Owner& owner, Hold hold, Duration lifetime) {
+uint64_t LeaseTable::Grant(Owner& owner, std::shared_ptr<const void> held, Duration lifetime) {
   const uint64_t id = RandomId();
   const Deadline expiry = Clock::now() + lifetime;
   const std::lock_guard lock(mutex_);
-  leases_.emplace(id, Lease{.hold = std::move(hold), .owner = &owner, .expiry = expiry});
+  leases_.emplace(id, Lease{.held = std::move(held), .owner = &owner, .expiry = expiry});
   by_expiry_.emplace(expiry, id);
   owner.leases_.insert(id);
   if (expiry < alarm_) {

@@ -3,20 +3,21 @@
 #include <condition_variable>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <set>
 #include <thread>
 #include <utility>
 
 #include "core/base/basics.h"
-#include "core/index/prefix_index.h"
 
 namespace kvdepot {
 
 // Keeps what lookups have promised until a retrieve comes for it.
 //
 // A lease ends when any client releases it, when it expires, or when its owner goes.
-// Thread-safe. Takes the index's lock under its own.
+// Thread-safe. What a lease owns is destroyed under the table's lock, which comes before all
+// others.
 class LeaseTable : Immovable {
  public:
   // Stands for the client that took some leases, and ends them when it is destroyed.
@@ -38,8 +39,8 @@ class LeaseTable : Immovable {
 
   LeaseTable();
 
-  // Returns the lease's id, which is never 0.
-  uint64_t Grant(Owner& owner, Hold hold, Duration lifetime);
+  // The lease owns `held`. Returns its id, which is never 0.
+  uint64_t Grant(Owner& owner, std::shared_ptr<const void> held, Duration lifetime);
 
   // Does nothing if the lease has ended.
   void Release(uint64_t id);
@@ -48,7 +49,7 @@ class LeaseTable : Immovable {
 
  private:
   struct Lease {
-    Hold hold;
+    std::shared_ptr<const void> held;
     Owner* owner;
     Deadline expiry;
   };

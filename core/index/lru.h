@@ -2,31 +2,38 @@
 
 #include <cstdint>
 
-#include "core/index/chunk.h"
-
 namespace kvdepot {
 
 // The chunks that may be evicted, in the order of their last use. A pinned chunk is not among
 // them, so finding a victim never means searching.
+template <typename Chunk>
 class Lru {
  public:
   // `chunk` has just lost its last pin.
   void Add(Chunk& chunk) {
-    chunk.older = newest_;
-    chunk.newer = nullptr;
-    (newest_ != nullptr ? newest_->newer : oldest_) = &chunk;
+    chunk.listing.older = newest_;
+    chunk.listing.newer = nullptr;
+    (newest_ != nullptr ? newest_->listing.newer : oldest_) = &chunk;
     newest_ = &chunk;
     pages_ += chunk.pages();
   }
 
   void Remove(Chunk& chunk) {
-    (chunk.older != nullptr ? chunk.older->newer : oldest_) = chunk.newer;
-    (chunk.newer != nullptr ? chunk.newer->older : newest_) = chunk.older;
+    Chunk* const older = chunk.listing.older;
+    Chunk* const newer = chunk.listing.newer;
+    (older != nullptr ? older->listing.newer : oldest_) = newer;
+    (newer != nullptr ? newer->listing.older : newest_) = older;
     pages_ -= chunk.pages();
   }
 
   // Null if there is none.
   Chunk* victim() const { return oldest_; }
+
+  // Visits them in the order in which they would go.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (Chunk* chunk = oldest_; chunk != nullptr; chunk = chunk->listing.newer) visit(*chunk);
+  }
 
   // What evicting them all would free.
   uint64_t pages() const { return pages_; }

@@ -1,26 +1,26 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
-#include <utility>
 #include <vector>
 
-#include "absl/container/btree_map.h"
-#include "absl/container/flat_hash_map.h"
 #include "core/base/basics.h"
 #include "core/index/chunk.h"
-#include "core/index/lru.h"
+#include "core/index/chunk_table.h"
+#include "core/index/clear_log.h"
 #include "core/keys/key_chain.h"
 #include "core/layout/pool_layout.h"
 #include "core/pool/host_pool.h"
+#include "core/tier/tiers.h"
 
 namespace kvdepot {
 
 class PrefixIndex;
 
-// Pins chunks of one prompt, in order, until it is destroyed.
+// Pins chunks of one prompt, in order and in every tier, until it is destroyed.
 //
 // They are let go last to first, so that a tail is always evicted before its head, without which
 // it is worthless. Move-only. Must not outlive the index.
@@ -30,9 +30,19 @@ class Hold {
   Hold& operator=(Hold&&) = delete;
   ~Hold();
 
+  // Has `chunk`, `saved` or both.
   struct Entry {
-    Chunk* chunk;
     TokenRange tokens;
+    // In the host pool.
+    Chunk* chunk = nullptr;
+    // In a lower tier.
+    Saved saved = {};
+    // Set if `chunk` has yet to be read from there.
+    std::shared_ptr<Fill> fill = {};
+
+    bool held() const { return chunk != nullptr || saved; }
+    bool in_host() const { return chunk != nullptr && !fill; }
+    const ChunkName& name() const { return chunk != nullptr ? chunk->name : saved.chunk->name(); }
   };
   std::span<const Entry> entries() const { return entries_; }
 
@@ -54,15 +64,17 @@ struct Reservation {
   // The new ones, which the store must fill.
   std::vector<Hold::Entry> fresh = {};
   // If the first new chunk begins with tokens that the store skips, the unfull chunk that has them.
-  const Chunk* seed = nullptr;
+  // It is in `hold`, and has room in the host pool.
+  const Hold::Entry* seed = nullptr;
   // Tokens that were not held and got no room.
   uint32_t dropped_tokens = 0;
   uint64_t clears_before = 0;
 };
 
-// Finds chunks by the prefix that they end, and evicts them to make room for new ones.
+// Finds chunks by the prefix that they end, in the host pool and the tiers below it, and evicts
+// them from the pool to make room for new ones.
 //
-// Thread-safe. Takes the host pool's lock under its own.
+// Thread-safe. Takes the tiers' locks and the host pool's under its own.
 class PrefixIndex : Immovable {
  public:
   struct Usage {
@@ -71,23 +83,51 @@ class PrefixIndex : Immovable {
     uint64_t evicted_chunks = 0;
   };
 
-  explicit PrefixIndex(HostPool& pool) : pool_(pool) {}
-  ~PrefixIndex() { Clear(std::nullopt); }
+  // How a match brings chunks up from the lower tiers.
+  struct Intake {
+    // Chunks that end before this token are left where they are.
+    uint32_t first_token = 0;
+    // This much of what could be evicted is not.
+    uint64_t spared_pages = 0;
+    // Chunks that a lower tier has leave the pool with their last pin.
+    bool passing = false;
+  };
+
+  // A chunk as the write-behind needs it. It is not pinned in the pool, which would count as a use.
+  struct Peeked {
+    Saved saved = {};
+    // If it is not saved, and the pool has it.
+    ChunkName name = {};
+    Extents extents = {};
+    uint64_t clears_before = 0;
+  };
+
+  PrefixIndex(HostPool& pool, Tiers& tiers) : pool_(pool), tiers_(tiers) {}
+  ~PrefixIndex();
 
   // The longest held prefix of the prompt.
-  Hold Match(const KeyChain& chain);
+  //
+  // With `intake`, each chunk that only a lower tier has gets room in the pool and a Fill, as long
+  // as that leaves a quarter of the pool to stores. Those that get none fit the staging pages.
+  Hold Match(const KeyChain& chain, std::optional<Intake> intake = std::nullopt);
 
   // Reserves the chunks that `tokens` reaches into and that are not held, as many leading ones as
-  // fit. Never waits for room.
+  // fit. Never waits for room. `spared_pages` is as in Intake.
   Reservation Reserve(const KeyChain& chain, TokenRange tokens, ModelTag model,
-                      std::span<const PoolLayout> pools);
+                      std::span<const PoolLayout> pools, uint64_t spared_pages = 0);
 
   // Makes the new chunks visible and returns how many tokens they have. Leaves out those that
   // another store committed first, and all of them if their model was cleared meanwhile.
   uint32_t Commit(const Reservation& reservation);
 
-  // Forgets the chunks of one model, or of all, and returns their number. Those in use stay
-  // readable for their holders.
+  Peeked Peek(const Key& key);
+
+  // Makes visible in its tier what was written of a peeked chunk. False if its model was cleared
+  // meanwhile. If `passing`, the chunk leaves the pool.
+  bool Publish(const Saved& written, uint64_t clears_before, bool passing);
+
+  // Forgets the chunks of one model, or of all, in every tier, and returns their number. Those in
+  // use stay readable for their holders.
   uint64_t Clear(std::optional<ModelTag> model);
 
   Usage usage() const;
@@ -95,31 +135,27 @@ class PrefixIndex : Immovable {
  private:
   friend class Hold;
 
-  // These need the lock.
-  Chunk* Find(const Key& key) const;
-  Chunk* FindLongestUnfull(const KeyChain& chain, uint32_t index) const;
-  bool MakeRoom(uint64_t pages);
-  Chunk* NewChunk(const KeyChain& chain, TokenRange tokens, ModelTag model,
-                  std::span<const PoolLayout> pools);
-  void Pin(Chunk& chunk);
+  // These need the lock. An entry that they return is not pinned in the pool.
+  Chunk* Find(const Key& key);
+  bool NoteFill(Chunk& chunk);
+  Hold::Entry FindEntry(const KeyChain& chain, uint32_t index, uint32_t tokens);
+  Hold::Entry FindLongestUnfull(const KeyChain& chain, uint32_t index);
+  Saved IfReadable(Saved saved, uint32_t tokens) const;
+  bool FitsStaging(const ChunkShape& shape) const;
+  void TakeIn(std::vector<Hold::Entry>& entries, const Intake& intake);
+  bool StartFill(Hold::Entry& entry, uint64_t spared_pages);
+  Chunk* NewChunk(const ChunkName& name, const ChunkShape& shape, uint64_t spared_pages);
+  void Pin(Hold::Entry& entry);
+  void Unpin(Hold::Entry& entry);
   void Unpin(Chunk& chunk);
-  void List(Chunk& chunk);
-  void Unlist(Chunk& chunk);
+  void Drop(Chunk& chunk);
 
   HostPool& pool_;
+  Tiers& tiers_;
   mutable std::mutex mutex_;
-  absl::flat_hash_map<Key, Chunk*> chunks_;
-  // How many unfull chunks of each length each parent has: (Chunk::unfull_under, tokens) -> count.
-  // A lookup hashes its prompt at just these lengths.
-  absl::btree_map<std::pair<uint64_t, uint32_t>, uint32_t> unfull_lengths_;
-  Lru lru_;
-  uint64_t pinned_chunks_ = 0;
+  ChunkTable<Chunk> table_;
+  ClearLog clears_;
   uint64_t evicted_chunks_ = 0;
-
-  // Clears are numbered, so that a commit can tell whether one has overtaken its store.
-  uint64_t clears_ = 0;
-  uint64_t last_clear_of_all_ = 0;
-  absl::flat_hash_map<ModelTag, uint64_t> last_clear_of_model_;
 };
 
 }  // namespace kvdepot

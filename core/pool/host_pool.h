@@ -36,15 +36,22 @@ class HostPool : Immovable {
     uint64_t faulted_bytes = 0;
     uint64_t used_bytes = 0;     // whole pages
     uint64_t payload_bytes = 0;  // KV alone
+    uint64_t staging_bytes = 0;
   };
 
-  // `bytes` is rounded down to whole pages.
-  static absl::StatusOr<std::unique_ptr<HostPool>> Create(uint64_t bytes);
+  // Both sizes are rounded down to whole pages. Chunks leave `staging_bytes` of the pool free.
+  static absl::StatusOr<std::unique_ptr<HostPool>> Create(uint64_t bytes,
+                                                          uint64_t staging_bytes = 0);
 
   // `bytes` must be above 0. Never blocks. Null when too few pages are free.
   std::shared_ptr<Extent> Allocate(uint64_t bytes);
+  // From what is kept free. The caller must stay within staging_pages().
+  std::shared_ptr<Extent> AllocateStaging(uint64_t bytes);
 
   static uint64_t PagesFor(uint64_t bytes) { return DivideRoundingUp(bytes, kPageBytes); }
+  uint64_t staging_pages() const { return staging_pages_; }
+  // What chunks may have, and how much of that they do not.
+  uint64_t chunk_pages() const { return (memory_.size() / kPageBytes) - staging_pages_; }
   uint64_t free_pages() const;
   Usage usage() const;
 
@@ -60,15 +67,18 @@ class HostPool : Immovable {
  private:
   friend class Extent;
 
-  explicit HostPool(MemoryMap memory);
+  HostPool(MemoryMap memory, uint64_t staging_pages);
+  std::shared_ptr<Extent> Take(uint64_t bytes, bool staging);  // needs the lock
   void Grow(const std::stop_token& stop);
-  void Free(std::span<const PageRun> runs, uint64_t payload_bytes);
+  void Free(std::span<const PageRun> runs, uint64_t payload_bytes, bool staging);
 
   const MemoryMap memory_;
+  const uint64_t staging_pages_;
   std::atomic<uint64_t> faulted_bytes_ = 0;
 
   mutable std::mutex mutex_;  // taken last of all locks
   PageAllocator pages_;
+  uint64_t free_pages_;  // for chunks
   uint64_t payload_bytes_ = 0;
 
   std::jthread grower_;

@@ -26,6 +26,18 @@ std::optional<PageList> PageAllocator::Allocate(uint64_t pages) {
   return runs;
 }
 
+bool PageAllocator::Claim(PageRun run) {
+  const auto next = count_by_first_.upper_bound(run.first);
+  if (next == count_by_first_.begin()) return false;
+  const auto [first, count] = *std::prev(next);
+  const uint32_t end = run.first + run.count;
+  if (end > first + count) return false;
+  Erase({.first = first, .count = count});
+  if (first < run.first) Insert({.first = first, .count = run.first - first});
+  if (end < first + count) Insert({.first = end, .count = first + count - end});
+  return true;
+}
+
 void PageAllocator::Free(std::span<const PageRun> runs) {
   for (PageRun run : runs) {
     const uint32_t end = run.first + run.count;

@@ -31,6 +31,9 @@ class PageAllocator {
 
   // Nothing if fewer than `pages` are free.
   std::optional<PageList> Allocate(uint64_t pages);
+  // Takes just these pages. False, and takes none, unless they are all in one free run.
+  bool Claim(PageRun run);
+  // Also adds pages that it never had.
   void Free(std::span<const PageRun> runs);
 
   uint32_t free_pages() const { return free_pages_; }
@@ -39,7 +42,7 @@ class PageAllocator {
   void Insert(PageRun run);
   void Erase(PageRun run);
 
-  const uint32_t slab_pages_;
+  uint32_t slab_pages_;
   uint32_t free_pages_ = 0;
   // The same free runs twice. Two of them touch only at a slab boundary.
   absl::btree_map<uint32_t, uint32_t> count_by_first_;

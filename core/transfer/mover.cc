@@ -10,7 +10,7 @@ namespace kvdepot {
 namespace {
 
 // Keeps up to `depth` batches on `stream` until the scheduler stops.
-void Feed(Scheduler& scheduler, CopyStream& stream, size_t depth) {
+void Supply(Scheduler& scheduler, CopyStream& stream, size_t depth) {
   stream.EnterThread();
   std::deque<Scheduler::Batch> in_flight;
   std::vector<Piece> pieces;
@@ -43,7 +43,8 @@ Mover::Mover(std::unique_ptr<Device> device, std::vector<StreamGroup> groups)
   for (StreamGroup& group : groups) {
     Queue& queue = queues_.emplace_back(std::move(group));
     for (const std::unique_ptr<CopyStream>& stream : queue.group.streams) {
-      threads_.emplace_back(Feed, std::ref(queue.scheduler), std::ref(*stream), queue.group.depth);
+      threads_.emplace_back(Supply, std::ref(queue.scheduler), std::ref(*stream),
+                            queue.group.depth);
     }
   }
 }

@@ -70,8 +70,17 @@ void Plan::Add(uint32_t pool_number, const Slots& slots, std::span<const Part> p
     });
   }
   for (uint32_t run = first_run; run < runs_.size(); ++run) {
-    if (run == first_run || segments_.back().cells * pool.cell_size() >= kSegmentTokens) {
-      segments_.push_back({.pool = &pool, .first_run = run, .runs = 0, .cells = 0});
+    const bool fed = targets_[runs_[run].target].extent == nullptr;
+    const bool new_target = run == first_run || runs_[run].target != runs_[run - 1].target;
+    if (run == first_run || segments_.back().cells * pool.cell_size() >= kSegmentTokens ||
+        (new_target && (fed || segments_.back().fed))) {
+      if (fed && new_target) ++fed_targets_;
+      segments_.push_back({.pool = &pool,
+                           .first_run = run,
+                           .runs = 0,
+                           .cells = 0,
+                           .fed = fed,
+                           .fed_before = fed_targets_ - (fed ? 1 : 0)});
     }
     ++segments_.back().runs;
     segments_.back().cells += runs_[run].cells;
@@ -84,8 +93,8 @@ void Plan::AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part)
   const auto target = static_cast<uint32_t>(targets_.size());
   targets_.push_back(
       {.extent = part.extent, .cells = part.held.size() / cell_size, .layers = layers});
-  if (direction_ == Direction::kRetrieve && part.extent->ready_layers() < layers) {
-    unready_.push_back(target);
+  if (direction_ == Direction::kRetrieve) {
+    all_ready_ &= part.extent != nullptr && part.extent->ready_layers() >= layers;
   }
   bytes_ += pool.ExtentBytes(part.moved.size());
 
@@ -109,13 +118,41 @@ void Plan::AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part)
   }
 }
 
-uint32_t Plan::ReadySteps() const {
-  uint32_t steps = steps_;
-  for (const uint32_t index : unready_) {
-    const uint32_t ready = targets_[index].extent->ready_layers();
-    if (ready < targets_[index].layers) steps = std::min(steps, ready);
+uint64_t Plan::FedBefore(Position position) const {
+  return (uint64_t{position.step} * fed_targets_) + segments_[position.segment].fed_before;
+}
+
+void Plan::EndAfter(uint32_t pool, std::shared_ptr<Extent> extent) {
+  ends_after_.push_back({.extent = std::move(extent),
+                         .cells = 0,
+                         .layers = static_cast<uint32_t>(pools_[pool].layers().size())});
+}
+
+Plan::Position Plan::Ready() {
+  const bool held_back = std::ranges::any_of(ends_after_, [](const Target& other) {
+    return other.extent->ready_layers() < other.layers && !other.extent->failed();
+  });
+  const Position end{.step = held_back ? steps_ - 1 : steps_, .segment = 0};
+  if (all_ready_) return end;
+  while (ready_ < end && IsReady(ready_)) ready_ = Next(ready_);
+  return ready_;
+}
+
+bool Plan::IsReady(Position position) {
+  const Segment& segment = segments_[position.segment];
+  if (position.step >= segment.pool->layers().size()) return true;
+  if (segment.fed) {
+    failed_ = feed_->failed();
+    return feed_->arrived() > FedBefore(position);
   }
-  return steps;
+  const uint32_t last = runs_[segment.first_run + segment.runs - 1].target;
+  for (uint32_t target = runs_[segment.first_run].target; target <= last; ++target) {
+    const Extent& extent = *targets_[target].extent;
+    if (extent.ready_layers() > position.step) continue;
+    failed_ = extent.failed();
+    return false;
+  }
+  return true;
 }
 
 void Plan::MarkDone(uint32_t steps) const {
@@ -128,8 +165,8 @@ Plan::Position Plan::Next(Position position) const {
   return {.step = position.step + 1, .segment = 0};
 }
 
-Plan::Position Plan::Advance(Position from, uint32_t step_limit, uint64_t budget) const {
-  for (uint64_t cost = 0; from.step < step_limit && cost < budget; from = Next(from)) {
+Plan::Position Plan::Advance(Position from, Position limit, uint64_t budget) const {
+  for (uint64_t cost = 0; from < limit && cost < budget; from = Next(from)) {
     const Segment& segment = segments_[from.segment];
     if (from.step >= segment.pool->layers().size()) continue;
     const LayerLayout& layer = segment.pool->layers()[from.step];
@@ -144,29 +181,32 @@ void Plan::AppendPieces(Position from, Position to, std::vector<Piece>& pieces) 
   for (; from < to; from = Next(from)) {
     const Segment& segment = segments_[from.segment];
     if (from.step >= segment.pool->layers().size()) continue;
+    const Feed::Slice fed = segment.fed ? feed_->Get(FedBefore(from)) : Feed::Slice();
     for (const Plane& plane : segment.pool->layers()[from.step].planes) {
-      AppendPlane(segment, plane, pieces);
+      AppendPlane(segment, plane, fed, pieces);
     }
   }
 }
 
-void Plan::AppendPlane(const Segment& segment, const Plane& plane,
+void Plan::AppendPlane(const Segment& segment, const Plane& plane, Feed::Slice fed,
                        std::vector<Piece>& pieces) const {
   const uint64_t base = addresses_[plane.allocation] + plane.offset;
   PieceWriter writer(pieces);
   for (const Run& run : std::span(runs_).subspan(segment.first_run, segment.runs)) {
     const Target& target = targets_[run.target];
+    const Extent& extent = segment.fed ? *fed.memory : *target.extent;
     for (uint64_t lane = 0; lane < plane.lanes.size(); ++lane) {
       uint64_t device = base + (run.block * plane.block_stride) +
                         (run.cell_in_block * plane.cell_stride) + plane.lanes[lane];
-      uint64_t offset = segment.pool->ExtentOffset(plane, target.cells, run.cell_in_extent, lane);
+      uint64_t offset = segment.pool->ExtentOffset(plane, target.cells, run.cell_in_extent, lane) -
+                        fed.first_byte;
       if (plane.rows_adjoin()) {
-        writer.Add(device, *target.extent, offset, run.cells * plane.part_bytes);
+        writer.Add(device, extent, offset, run.cells * plane.part_bytes);
         continue;
       }
       for (uint32_t cell = 0; cell < run.cells; ++cell, device += plane.cell_stride) {
         for (uint64_t part = 0; part < plane.parts.size(); ++part, offset += plane.part_bytes) {
-          writer.Add(device + plane.parts[part], *target.extent, offset, plane.part_bytes);
+          writer.Add(device + plane.parts[part], extent, offset, plane.part_bytes);
         }
       }
     }

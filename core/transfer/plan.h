@@ -11,6 +11,7 @@
 #include "core/layout/pool_layout.h"
 #include "core/layout/slots.h"
 #include "core/pool/extent.h"
+#include "core/transfer/feed.h"
 
 namespace kvdepot {
 
@@ -23,7 +24,7 @@ namespace kvdepot {
 class Plan {
  public:
   // An extent that holds the `held` tokens of a prompt, of which the `moved` are to be copied.
-  // Both ranges are whole cells.
+  // Both ranges are whole cells. With no extent, the feed supplies them.
   struct Part {
     std::shared_ptr<Extent> extent;
     TokenRange held;
@@ -49,14 +50,26 @@ class Plan {
   uint32_t steps() const { return steps_; }
   uint64_t bytes() const { return bytes_; }
 
-  // The leading steps whose sources are ready to be read.
-  uint32_t ReadySteps() const;
+  // For a retrieve that has parts with no extent.
+  void set_feed(std::shared_ptr<Feed> feed) { feed_ = std::move(feed); }
+  const std::shared_ptr<Feed>& feed() const { return feed_; }
+  // The number of the first of the feed's slices that is still needed at `position`.
+  uint64_t FedBefore(Position position) const;
+
+  // Holds the last step back until `extent`, of pool number `pool`, is full or has failed.
+  void EndAfter(uint32_t pool, std::shared_ptr<Extent> extent);
+
+  // How far its sources are ready to be read. One thread at a time.
+  Position Ready();
+  // Whether that has found a source that will never be.
+  bool failed() const { return failed_; }
+
   // The leading `steps` have landed. After a store, that much of its extents is ready.
   void MarkDone(uint32_t steps) const;
 
   // The end of a batch that starts at `from`, takes about as long as a copy of `budget` bytes, and
-  // stays before `step_limit`, which must be past `from`.
-  Position Advance(Position from, uint32_t step_limit, uint64_t budget) const;
+  // ends by `limit`, which must be past `from`.
+  Position Advance(Position from, Position limit, uint64_t budget) const;
 
   void AppendPieces(Position from, Position to, std::vector<Piece>& pieces) const;
 
@@ -81,11 +94,16 @@ class Plan {
     uint32_t first_run;
     uint32_t runs;
     uint32_t cells;
+    // A segment that is fed has just one target, which comes after this many other such.
+    bool fed;
+    uint32_t fed_before;
   };
 
   void AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part);
   Position Next(Position position) const;
-  void AppendPlane(const Segment& segment, const Plane& plane, std::vector<Piece>& pieces) const;
+  bool IsReady(Position position);
+  void AppendPlane(const Segment& segment, const Plane& plane, Feed::Slice fed,
+                   std::vector<Piece>& pieces) const;
 
   Direction direction_;
   std::span<const PoolLayout> pools_;
@@ -93,9 +111,15 @@ class Plan {
   uint32_t steps_;
   uint64_t bytes_ = 0;
   std::vector<Target> targets_;
-  std::vector<uint32_t> unready_;  // the targets of a retrieve that were not full when added
   std::vector<Run> runs_;
   std::vector<Segment> segments_;
+
+  std::shared_ptr<Feed> feed_;
+  uint32_t fed_targets_ = 0;
+  std::vector<Target> ends_after_;
+  bool all_ready_ = true;  // when they were added
+  Position ready_;
+  bool failed_ = false;
 };
 
 // Copies the first `tokens` of one extent of `pool` to another, where the two hold `from_tokens`

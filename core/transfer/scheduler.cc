@@ -10,9 +10,9 @@ constexpr uint64_t kAwaitedWeight = 256;
 
 }  // namespace
 
-uint32_t Scheduler::Entry::StepLimit() const {
-  if (outcome || transfer.counters->verdict != Verdict::kNone) return 0;
-  return std::min(transfer.plan.ReadySteps(), transfer.counters->released.load());
+Plan::Position Scheduler::Entry::Limit() {
+  if (outcome || transfer.counters->verdict != Verdict::kNone) return {};
+  return std::min(transfer.plan.Ready(), {.step = transfer.counters->released, .segment = 0});
 }
 
 uint64_t Scheduler::Entry::Weight() const {
@@ -31,6 +31,15 @@ void Scheduler::Entry::ReadVerdict() {
     // worker cannot know before that.
     outcome = done_steps == transfer.plan.steps() ? Outcome::kDone : Outcome::kFailed;
   }
+}
+
+Scheduler::Pacing Scheduler::Pacing::Of(const Entry& entry) {
+  const Plan& plan = entry.transfer.plan;
+  TransferCounters& counters = *entry.transfer.counters;
+  // A feed reads nothing that is not released, so it must hear of each release.
+  if (counters.released < plan.steps()) counters.parked = 1;
+  return {
+      .feed = plan.feed(), .copied = plan.FedBefore(entry.landed()), .released = counters.released};
 }
 
 void Scheduler::Add(Transfer transfer, const void* owner) {
@@ -55,27 +64,34 @@ void Scheduler::Cancel(const void* owner) {
 
 void Scheduler::EndThoseOver(std::unique_lock<std::mutex> lock) {
   std::list<Entry> over;
+  std::vector<Pacing> pacings;
   bool unfinished = false;
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
+    Plan& plan = entry->transfer.plan;
     entry->ReadVerdict();
-    unfinished |= !entry->outcome && entry->next.step < entry->transfer.plan.steps();
+    const Plan::Position ready = plan.Ready();
+    if (plan.failed()) entry->outcome = entry->outcome.value_or(Outcome::kFailed);
+    unfinished |= !entry->outcome && entry->next < ready;
+    if (!entry->outcome && plan.feed()) pacings.push_back(Pacing::Of(*entry));
     if (entry->over()) over.splice(over.end(), entries_, entry);
   }
   lock.unlock();
   if (unfinished) work_.notify_one();
-  for (Entry& entry : over)
+  for (const Pacing& pacing : pacings) pacing.Tell();
+  for (Entry& entry : over) {
     End(std::move(entry.transfer), entry.outcome.value_or(Outcome::kFailed));
+  }
 }
 
 std::optional<Scheduler::Batch> Scheduler::Deal() {
   auto best = entries_.end();
   uint64_t best_claim = 0;
-  uint32_t limit = 0;
+  Plan::Position limit;
   size_t runnable = 0;
   for (auto entry = entries_.begin(); entry != entries_.end(); ++entry) {
-    const uint32_t entry_limit = entry->StepLimit();
-    if (entry->next.step >= entry_limit) continue;
+    const Plan::Position entry_limit = entry->Limit();
+    if (entry->next >= entry_limit) continue;
     ++runnable;
     if (const uint64_t claim = (turn_ - entry->last_turn) * entry->Weight(); claim > best_claim) {
       best = entry;
@@ -87,17 +103,18 @@ std::optional<Scheduler::Batch> Scheduler::Deal() {
 
   // A step counts as done when its whole batch is, so stop at the one that the worker waits for.
   const uint32_t awaited = best->transfer.counters->awaited;
-  const uint32_t stop = awaited > ProgressAfter(best->next.step)
-                            ? std::min(limit, awaited - kProgressAccepted)
-                            : limit;
+  const Plan::Position stop =
+      awaited > ProgressAfter(best->next.step)
+          ? std::min(limit, {.step = awaited - kProgressAccepted, .segment = 0})
+          : limit;
   const Batch batch{.entry = best,
                     .from = best->next,
                     .to = best->transfer.plan.Advance(best->next, stop, batch_bytes_)};
   best->next = batch.to;
-  best->in_flight.push_back(batch.from.step);
+  best->in_flight.push_back(batch.from);
   best->last_turn = turn_++;
   // Threads wake one another in a chain, so a small transfer wakes only one.
-  if (runnable > 1 || batch.to.step < limit) work_.notify_one();
+  if (runnable > 1 || batch.to < limit) work_.notify_one();
   return batch;
 }
 
@@ -123,12 +140,11 @@ void Scheduler::Finish(const Batch& batch, bool copied) {
   Entry& entry = *batch.entry;
   const Transfer& transfer = entry.transfer;
   entry.ReadVerdict();
-  entry.in_flight.erase(std::ranges::find(entry.in_flight, batch.from.step));
+  entry.in_flight.erase(std::ranges::find(entry.in_flight, batch.from));
   if (!copied) entry.outcome = Outcome::kFailed;
 
   std::shared_ptr<TransferCounters> sleeper;
-  // Batches are dealt in order, so the first in flight is the earliest.
-  const uint32_t done = entry.in_flight.empty() ? entry.next.step : entry.in_flight.front();
+  const uint32_t done = entry.landed().step;
   if (!entry.outcome && done > entry.done_steps) {
     entry.done_steps = done;
     transfer.plan.MarkDone(done);
@@ -142,8 +158,10 @@ void Scheduler::Finish(const Batch& batch, bool copied) {
     EndThoseOver(std::move(lock));
     return;
   }
+  const auto pacing = transfer.plan.feed() ? std::optional(Pacing::Of(entry)) : std::nullopt;
   lock.unlock();
   if (sleeper) sleeper->Wake();
+  if (pacing) pacing->Tell();
 }
 
 void Scheduler::Stop() {

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -62,16 +63,27 @@ class Scheduler : Immovable {
     const void* owner;
     uint64_t last_turn;
     Plan::Position next = {};
-    // The first step of each batch in flight.
-    absl::InlinedVector<uint32_t, 8> in_flight = {};
+    // Where each batch in flight starts. They are dealt in order.
+    absl::InlinedVector<Plan::Position, 8> in_flight = {};
     uint32_t done_steps = 0;
     // Once set, no more batches are dealt.
     std::optional<Outcome> outcome = {};
 
-    uint32_t StepLimit() const;
+    Plan::Position Limit();
+    Plan::Position landed() const { return in_flight.empty() ? next : in_flight.front(); }
     uint64_t Weight() const;
     void ReadVerdict();
     bool over() const { return outcome && in_flight.empty(); }
+  };
+
+  // What to tell a transfer's feed once the lock is let go.
+  struct Pacing {
+    std::shared_ptr<Feed> feed;
+    uint64_t copied;
+    uint32_t released;
+
+    static Pacing Of(const Entry& entry);
+    void Tell() const { feed->Pace(copied, released); }
   };
 
   std::optional<Batch> Deal();  // needs the lock

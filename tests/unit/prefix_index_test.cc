@@ -23,7 +23,8 @@ class PrefixIndexTest : public testing::Test {
 
   const std::vector<PoolLayout> pools_ = PlainPool(1, 1, 4, HostPool::kPageBytes / 4, 4);
   const std::unique_ptr<HostPool> pool_ = PoolOfPages(4);
-  PrefixIndex index_{*pool_};
+  Tiers tiers_;
+  PrefixIndex index_{*pool_, tiers_};
 };
 
 TEST_F(PrefixIndexTest, TailsAreEvictedBeforeHeads) {

@@ -95,10 +95,47 @@ void BindLease(nb::module_& module) {
   const auto release = [](const Lease& self) { WithoutGil([&] { self->Release(); }); };
   nb::class_<Lease>(module, "Lease")
       .def_prop_ro("tokens", [](const Lease& self) { return self->tokens(); })
+      .def_prop_ro("host_tokens", [](const Lease& self) { return self->hit().host_tokens; })
+      .def_prop_ro("disk_tokens", [](const Lease& self) { return self->hit().disk_tokens; })
       .def_prop_ro("id", [](const Lease& self) { return self->id(); })
       .def("release", release)
       .def("__enter__", [](nb::handle self) { return nb::borrow(self); })
       .def("__exit__", [=](const Lease& self, const nb::args&) { release(self); });
+}
+
+void BindHit(nb::module_& module) {
+  using client::Hit;
+  nb::class_<Hit>(module, "Hit")
+      .def_ro("tokens", &Hit::tokens)
+      .def_ro("host_tokens", &Hit::host_tokens)
+      .def_ro("disk_tokens", &Hit::disk_tokens)
+      .def("__repr__", [](const Hit& self) {
+        return nb::str("Hit(tokens={}, host_tokens={}, disk_tokens={})")
+            .format(self.tokens, self.host_tokens, self.disk_tokens);
+      });
+}
+
+// Binds `ask` for one prompt as `name`, and for many as `batch_name`.
+void BindHits(nb::class_<Finder>& finder, const char* name, const char* batch_name,
+              decltype(&client::Finder::LocateBatch) ask) {
+  using nb::handle;
+  const auto hits = [ask](const Finder& self, std::span<const Prompt> prompts) {
+    return Call([&] { return (self.finder.operator->()->*ask)(prompts); });
+  };
+  finder.def(
+      name,
+      [=](const Finder& self, handle tokens, handle salt, handle adapter, handle media) {
+        const PromptArgument argument(tokens, salt, adapter, media);
+        return client::Hit(hits(self, std::array{argument.get()}).front());
+      },
+      "tokens"_a.none(), nb::kw_only(), "salt"_a = nb::none(), "adapter"_a = nb::none(),
+      "media"_a = nb::none());
+  finder.def(
+      batch_name,
+      [=](const Finder& self, handle batch, handle salt, handle adapter) {
+        return hits(self, Prompts(batch, salt, adapter).get());
+      },
+      "prompts"_a, nb::kw_only(), "salt"_a = nb::none(), "adapter"_a = nb::none());
 }
 
 void BindFinder(nb::module_& module) {
@@ -107,7 +144,10 @@ void BindFinder(nb::module_& module) {
   const auto adapter_argument = "adapter"_a = nb::none();
   const auto media_argument = "media"_a = nb::none();
   const auto ttl_argument = "ttl"_a = nb::none();
-  nb::class_<Finder>(module, "Finder")
+  nb::class_<Finder> finder(module, "Finder");
+  BindHits(finder, "locate", "locate_batch", &client::Finder::LocateBatch);
+  BindHits(finder, "prefetch", "prefetch_batch", &client::Finder::PrefetchBatch);
+  finder
       .def_prop_ro("key_space",
                    [](const Finder& self) {
                      const std::string& bytes = self.finder->key_space();
@@ -148,6 +188,7 @@ void BindFinder(nb::module_& module) {
 }  // namespace
 
 void BindCaches(nb::module_& module) {
+  BindHit(module);
   BindLease(module);
   BindFinder(module);
 

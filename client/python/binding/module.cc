@@ -105,6 +105,13 @@ void Bind(nb::module_& module) {
             return Call([&] { return self->Clear(name); });
           },
           "model"_a.none())
+      .def(
+          "flush",
+          [](const Client& self, nb::handle timeout) {
+            const std::optional<Duration> time = ReadSeconds(timeout, "timeout");
+            Call([&] { return self->Flush(time); });
+          },
+          "timeout"_a.none())
       .def("close",
            [](const Client& self) { Call([&] { return self->Close(); }, CheckSlotsFree); });
 }

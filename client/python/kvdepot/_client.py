@@ -92,8 +92,18 @@ class Client:
         return status
 
     def clear(self, model: str | None = None) -> int:
-        """Forgets one model's chunks, or all, and returns how many went."""
+        """Forgets one model's chunks, or all, and returns how many went.
+
+        Raises Error if a disk did not take it, so that a restart could bring them back.
+        """
         return self._native.clear(model)
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits until all that was stored before is synced to a disk, or dropped.
+
+        Raises Error after `timeout` seconds, or else `transfer_timeout`. The writes go on.
+        """
+        self._native.flush(timeout)
 
     def close(self) -> None:
         """Detaches every cache and disconnects."""

@@ -69,13 +69,27 @@ class Layerwise(Generic[_Result_co]):
     def close(self, timeout: float | None = None) -> None:
         """The same as `cancel`."""
 
-@final
-class Lease:
-    """A hit that is kept from eviction until a retrieve takes it, it is dropped, or it expires."""
-
+@type_check_only
+class _Held:
     @property
     def tokens(self) -> int:
         """Leading tokens held."""
+
+    @property
+    def host_tokens(self) -> int:
+        """How many of them were in host memory."""
+
+    @property
+    def disk_tokens(self) -> int:
+        """How many of them had yet to be read from disk."""
+
+@final
+class Hit(_Held):
+    """What the cache holds of a prompt, and where."""
+
+@final
+class Lease(_Held):
+    """A hit that is kept from eviction until a retrieve takes it, it is dropped, or it expires."""
 
     @property
     def id(self) -> int:
@@ -115,10 +129,26 @@ class Finder:
     ) -> list[int]:
         """`lookup` for many prompts, in one round trip."""
 
+    def locate(self, tokens: ArrayLike, **options: Unpack[_PromptOptions]) -> Hit:
+        """`lookup`, saying which tier holds how much."""
+
+    def locate_batch(
+        self, prompts: Iterable[ArrayLike], *, salt: _Name = None, adapter: _Name = None
+    ) -> list[Hit]:
+        """`locate` for many prompts, in one round trip."""
+
+    def prefetch(self, tokens: ArrayLike, **options: Unpack[_PromptOptions]) -> Hit:
+        """`locate`, and starts to read what is on disk into host memory. Does not wait for that."""
+
+    def prefetch_batch(
+        self, prompts: Iterable[ArrayLike], *, salt: _Name = None, adapter: _Name = None
+    ) -> list[Hit]:
+        """`prefetch` for many prompts, in one round trip."""
+
     def lease(
         self, tokens: ArrayLike, *, ttl: float | None = None, **options: Unpack[_PromptOptions]
     ) -> Lease:
-        """`lookup`, keeping the hit for up to `ttl` seconds (30)."""
+        """`prefetch`, keeping the hit for up to `ttl` seconds (30)."""
 
     def lease_batch(
         self,
@@ -200,6 +230,7 @@ class Client:
     def finder(self, key_space: bytes) -> Finder: ...
     def status_json(self) -> str: ...
     def clear(self, model: str | None) -> int: ...
+    def flush(self, timeout: float | None) -> None: ...
     def close(self) -> None: ...
 
 def connect(

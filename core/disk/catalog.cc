@@ -1,0 +1,198 @@
+#include "core/disk/catalog.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/disk/log.h"
+
+namespace kvdepot::disk {
+namespace {
+
+// What a sync adds to the catalog's own entries.
+constexpr uint64_t kOtherBytes = 64;
+
+uint64_t PutBytesOf(const Record& record) { return PutBytes(record.shape, record.runs.size()); }
+
+}  // namespace
+
+Catalog::Catalog(std::vector<std::unique_ptr<Record>> records, PageAllocator free, Limits limits)
+    : limits_(limits), free_(std::move(free)) {
+  table_.Reserve(records.size());
+  for (std::unique_ptr<Record>& owned : records) {
+    Record& record = *Pinned(owned.release());
+    record.epoch = 0;
+    used_pages_ += record.pages();
+    snapshot_bytes_ += PutBytesOf(record);
+    table_.List(record);
+    Release(record);
+  }
+}
+
+Catalog::~Catalog() {
+  for (Record* record : table_.Select(std::nullopt)) delete record;
+}
+
+Record* Catalog::Find(const Key& key) {
+  const std::lock_guard lock(mutex_);
+  return Pinned(table_.Find(key));
+}
+
+Record* Catalog::FindLongestUnfull(const KeyChain& chain, uint32_t index, uint32_t least_tokens) {
+  const std::lock_guard lock(mutex_);
+  Record* record = table_.FindLongestUnfull(chain, index);
+  return record != nullptr && record->name.tokens >= least_tokens ? Pinned(record) : nullptr;
+}
+
+Record* Catalog::Reserve(const ChunkName& name, const ChunkShape& shape, uint64_t slack_pages) {
+  const uint64_t pages = PagesFor(shape);
+  const std::lock_guard lock(mutex_);
+  const Lru<Record>& lru = table_.lru();
+  const auto evict_while = [&](auto short_of_room) {
+    for (; short_of_room() && lru.victim() != nullptr; ++evicted_chunks_) Drop(*lru.victim());
+  };
+  if (free_.free_pages() + cooling_pages_ + lru.pages() < pages) return nullptr;
+  evict_while([&] { return free_.free_pages() + cooling_pages_ < pages + slack_pages; });
+  std::optional<PageList> runs = free_.Allocate(pages);
+  if (!runs) return nullptr;
+
+  Record* record = Pinned(new Record{.name = name, .shape = shape, .runs = *std::move(runs)});
+  used_pages_ += pages;
+  snapshot_bytes_ += PutBytesOf(*record);
+  const auto index_is_full = [&] { return snapshot_bytes_ + kOtherBytes > limits_.snapshot_bytes; };
+  evict_while(index_is_full);
+  if (!index_is_full()) return record;
+  Release(*record);
+  return nullptr;
+}
+
+void Catalog::Unpin(Record& record) {
+  const std::lock_guard lock(mutex_);
+  Release(record);
+}
+
+void Catalog::List(Record& record) {
+  const std::lock_guard lock(mutex_);
+  if (table_.Find(record.name.key) != nullptr) return;
+  table_.List(record);
+  record.epoch = open_epoch_;
+  ++open_.chunks;
+  AppendPut(entries_, record);
+}
+
+Catalog::Damage Catalog::DropDamaged(Record& record) {
+  const std::lock_guard lock(mutex_);
+  if (!record.listing.listed) return Damage::kKnown;
+  Drop(record);
+  ++damaged_chunks_;
+  first_damage_epoch_ = std::min(first_damage_epoch_, open_epoch_);
+  return record.epoch > first_damage_epoch_ ? Damage::kRecurring : Damage::kOld;
+}
+
+std::vector<Key> Catalog::Forget(std::optional<ModelTag> model) {
+  const std::lock_guard lock(mutex_);
+  std::vector<Key> keys;
+  for (Record* record : table_.Select(model)) {
+    keys.push_back(record->name.key);
+    Unlist(*record);
+  }
+  // The file is written anew, since an entry that only said so could be lost to damage. Even with
+  // no keys: it may still have entries for chunks of this model that were evicted.
+  needs_snapshot_ = true;
+  return keys;
+}
+
+void Catalog::AddPages(PageRun run) {
+  const std::lock_guard lock(mutex_);
+  free_.Free({&run, 1});
+}
+
+uint64_t Catalog::free_pages() const {
+  const std::lock_guard lock(mutex_);
+  return free_.free_pages();
+}
+
+bool Catalog::cooling() const {
+  const std::lock_guard lock(mutex_);
+  return cooling_pages_ > 0;
+}
+
+Catalog::Changes Catalog::BeginSync(bool whole, uint64_t index_bytes) {
+  const std::lock_guard lock(mutex_);
+  Changes changes{.entries = std::exchange(entries_, {})};
+  // A file that stays within twice what it must say is read in time that follows the count.
+  const uint64_t most = std::min(limits_.log_bytes, (2 * snapshot_bytes_) + kMiB);
+  changes.whole = std::exchange(needs_snapshot_, false) || whole ||
+                  index_bytes + changes.entries.size() + kOtherBytes > most;
+  if (changes.whole) changes.entries = Snapshot();
+  ++open_epoch_;
+  syncing_.chunks += open_.chunks;
+  syncing_.cooling.insert(syncing_.cooling.end(), open_.cooling.begin(), open_.cooling.end());
+  open_ = {};
+  return changes;
+}
+
+void Catalog::EndSync(bool succeeded) {
+  const std::lock_guard lock(mutex_);
+  if (!succeeded) {
+    needs_snapshot_ = true;
+    return;
+  }
+  synced_epoch_ = open_epoch_ - 1;
+  for (const PageRun run : syncing_.cooling) cooling_pages_ -= run.count;
+  free_.Free(syncing_.cooling);
+  syncing_ = {};
+}
+
+Backend::Usage Catalog::usage() const {
+  const std::lock_guard lock(mutex_);
+  const uint64_t unsynced = open_.chunks + syncing_.chunks;
+  return {.used_bytes = used_pages_ * kPageBytes,
+          .synced_chunks = table_.listed() - unsynced,
+          .unsynced_chunks = unsynced,
+          .evicted_chunks = evicted_chunks_,
+          .damaged_chunks = damaged_chunks_};
+}
+
+Record* Catalog::Pinned(Record* record) {
+  if (record != nullptr) table_.Pin(*record);
+  return record;
+}
+
+void Catalog::Unlist(Record& record) {
+  if (record.epoch > synced_epoch_) --(record.epoch == open_epoch_ ? open_ : syncing_).chunks;
+  table_.Pin(record);
+  table_.Unlist(record);
+  Release(record);
+}
+
+void Catalog::Drop(Record& record) {
+  AppendDrop(entries_, record.name.key);
+  Unlist(record);
+}
+
+void Catalog::Release(Record& record) {
+  if (!table_.Unpin(record)) return;
+  used_pages_ -= record.pages();
+  snapshot_bytes_ -= PutBytesOf(record);
+  if (record.epoch == Record::kNever) {
+    free_.Free(record.runs);
+  } else {
+    cooling_pages_ += record.pages();
+    open_.cooling.insert(open_.cooling.end(), record.runs.begin(), record.runs.end());
+  }
+  delete &record;
+}
+
+// In the order of use, which is the order of eviction after a restart.
+std::string Catalog::Snapshot() const {
+  std::string entries;
+  entries.reserve(snapshot_bytes_ + kOtherBytes);
+  table_.lru().ForEach([&](const Record& record) { AppendPut(entries, record); });
+  if (table_.pinned() == 0) return entries;
+  for (const Record* record : table_.Select(std::nullopt)) {
+    if (record->listing.pins > 0) AppendPut(entries, *record);
+  }
+  return entries;
+}
+
+}  // namespace kvdepot::disk

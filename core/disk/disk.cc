@@ -1,0 +1,204 @@
+#include "core/disk/disk.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/disk/catalog.h"
+#include "core/disk/data_file.h"
+#include "core/disk/index_file.h"
+#include "core/disk/recovery.h"
+#include "core/disk/write_budget.h"
+
+namespace kvdepot::disk {
+namespace {
+
+// The data file doubles as it fills, by no less and no more than these.
+constexpr uint64_t kLeastGrowthPages = 64 * kMiB / kPageBytes;
+constexpr uint64_t kMostGrowthPages = 4 * kGiB / kPageBytes;
+
+// See Catalog::Reserve().
+uint64_t SlackPages(uint64_t data_pages) { return std::min(data_pages / 32, kGiB / kPageBytes); }
+
+// Has a pin on its record.
+class DiskChunk final : public TierChunk {
+ public:
+  DiskChunk(Catalog& catalog, const DataFile& data, Record& record)
+      : catalog_(catalog), data_(data), record_(record) {}
+  ~DiskChunk() override { catalog_.Unpin(record_); }
+
+  Record& record() const { return record_; }
+  const ChunkName& name() const override { return record_.name; }
+  const ChunkShape& shape() const override { return record_.shape; }
+
+  absl::Status Read(LayerRange layers, const Spans& to) override {
+    std::call_once(table_read_, [this] { table_ = data_.ReadTable(record_); });
+    absl::Status status = table_.ok() ? data_.Read(record_, *table_, layers, to) : table_.status();
+    if (status.ok()) return status;
+    // A chunk counts against the disk once. So does damage, but only if it goes on happening.
+    const Catalog::Damage damage = catalog_.DropDamaged(record_);
+    if (damage == Catalog::Damage::kKnown) return absl::DataLossError(status.message());
+    if (damage == Catalog::Damage::kRecurring) return absl::InternalError(status.message());
+    return status;
+  }
+
+ private:
+  Catalog& catalog_;
+  const DataFile& data_;
+  Record& record_;
+  std::once_flag table_read_;
+  absl::StatusOr<DataFile::Table> table_{DataFile::Table()};
+};
+
+class Disk final : public Backend {
+ public:
+  Disk(std::unique_ptr<Folder> folder, IndexFile index, DataFile data, Recovered store,
+       Options options)
+      : folder_(std::move(folder)),
+        name_("disk " + Quoted(folder_->path())),
+        size_bytes_(options.size_bytes),
+        limits_(options.size_bytes),
+        data_(std::move(data)),
+        catalog_(std::move(store.records), std::move(store.free), limits_),
+        data_pages_(store.data_pages),
+        index_(std::move(index)),
+        budget_(options.write_bytes_a_day, store.wear) {}
+
+  const std::string& name() const override { return name_; }
+
+  Usage usage() const override {
+    Usage usage = catalog_.usage();
+    usage.location = folder_->path();
+    usage.size_bytes = size_bytes_;
+    usage.direct_io = data_.file().direct();
+    return usage;
+  }
+
+  std::shared_ptr<TierChunk> Find(const Key& key) override { return Own(catalog_.Find(key)); }
+
+  std::shared_ptr<TierChunk> FindLongestUnfull(const KeyChain& chain, uint32_t index,
+                                               uint32_t least_tokens) override {
+    return Own(catalog_.FindLongestUnfull(chain, index, least_tokens));
+  }
+
+  bool Accepts(const ChunkShape& shape) const override {
+    const uint64_t pages = PagesFor(shape);
+    const std::lock_guard lock(budget_mutex_);
+    return pages < limits_.data_pages && budget_.Allows(pages * kPageBytes, WriteBudget::Now());
+  }
+
+  absl::StatusOr<std::shared_ptr<TierChunk>> Write(const ChunkName& name, const ChunkShape& shape,
+                                                   std::span<const Spans> extents) override {
+    KVDEPOT_ASSIGN_OR_RETURN(const std::shared_ptr<DiskChunk> chunk, Reserve(name, shape));
+    KVDEPOT_ASSIGN_OR_RETURN(chunk->record().seal, data_.Write(chunk->record(), extents));
+    return chunk;
+  }
+
+  void Publish(TierChunk& written) override {
+    catalog_.List(static_cast<DiskChunk&>(written).record());
+  }
+
+  std::vector<Key> Forget(std::optional<ModelTag> model) override { return catalog_.Forget(model); }
+
+  absl::Status Sync(bool last) override {
+    const std::lock_guard lock(sync_mutex_);
+    Catalog::Changes changes = catalog_.BeginSync(last, index_.bytes());
+    absl::Status status;
+    if (changes.whole || !changes.entries.empty()) {
+      if (const std::lock_guard budget_lock(budget_mutex_); budget_.limited()) {
+        AppendWear(changes.entries, budget_.wear());
+      }
+      // A new file is written even if this fails, since it may carry a clear.
+      status = data_.file().Sync();
+      if (changes.whole) {
+        status.Update(index_.Replace(changes.entries));
+      } else if (status.ok()) {
+        status = index_.Append(std::move(changes.entries));
+      }
+    }
+    catalog_.EndSync(status.ok());
+    return status;
+  }
+
+ private:
+  std::shared_ptr<DiskChunk> Own(Record* record) {
+    return record != nullptr ? std::make_shared<DiskChunk>(catalog_, data_, *record) : nullptr;
+  }
+
+  absl::StatusOr<std::shared_ptr<DiskChunk>> Reserve(const ChunkName& name,
+                                                     const ChunkShape& shape) {
+    const uint64_t pages = PagesFor(shape);
+    const std::lock_guard lock(room_mutex_);
+    if (!Accepts(shape)) return absl::ResourceExhaustedError("the write budget is spent");
+    const uint64_t slack = SlackPages(data_pages_);
+    absl::Status grown;
+    if (catalog_.free_pages() < pages + slack) grown = Grow(pages + slack);
+    Record* record = catalog_.Reserve(name, shape, slack);
+    // Twice, since a failed append is followed by a new file, which may need less room.
+    for (int syncs = 0; syncs < 2 && record == nullptr && catalog_.cooling(); ++syncs) {
+      grown = Sync(/*last=*/false);
+      record = catalog_.Reserve(name, shape, slack);
+    }
+    if (record == nullptr) {
+      KVDEPOT_RETURN_IF_ERROR(grown);
+      return absl::ResourceExhaustedError("it is full of chunks that are in use");
+    }
+    const std::lock_guard budget_lock(budget_mutex_);
+    budget_.Spend(pages * kPageBytes, WriteBudget::Now());
+    return Own(record);
+  }
+
+  // On a file system with less room than the size asked for, the store stays smaller.
+  absl::Status Grow(uint64_t wanted_pages) {
+    uint64_t pages = std::clamp<uint64_t>(data_pages_, kLeastGrowthPages, kMostGrowthPages);
+    pages = std::min<uint64_t>(std::max(pages, wanted_pages), limits_.data_pages - data_pages_);
+    if (pages == 0) return absl::OkStatus();
+    const uint64_t room = (data_pages_ * kPageBytes) + std::min(size_bytes_, folder_->FreeBytes());
+    pages = std::min(pages, std::max<uint64_t>(Limits(room).data_pages, data_pages_) - data_pages_);
+    // A quota or a limit on file size shows only in the attempt.
+    for (; pages > 0; pages /= 2) {
+      absl::Status status = data_.file().Resize((data_pages_ + pages) * kPageBytes);
+      if (absl::IsResourceExhausted(status) || absl::IsOutOfRange(status)) continue;
+      KVDEPOT_RETURN_IF_ERROR(status);
+      catalog_.AddPages({.first = data_pages_, .count = static_cast<uint32_t>(pages)});
+      data_pages_ += pages;
+      return status;
+    }
+    return absl::ResourceExhaustedError("its file system is full");
+  }
+
+  const std::unique_ptr<Folder> folder_;
+  const std::string name_;
+  const uint64_t size_bytes_;
+  const Limits limits_;
+  const DataFile data_;
+  Catalog catalog_;
+
+  // Taken in this order, and before the catalog's. The first two are held during I/O.
+  std::mutex room_mutex_;
+  uint32_t data_pages_;
+  std::mutex sync_mutex_;
+  IndexFile index_;
+  mutable std::mutex budget_mutex_;
+  WriteBudget budget_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenDisk(std::unique_ptr<Folder> folder, Options options) {
+  KVDEPOT_RETURN_IF_ERROR(HasStore(*folder).status());
+  KVDEPOT_ASSIGN_OR_RETURN(DataFile data, DataFile::Open(*folder, Folder::Access::kWrite));
+  KVDEPOT_ASSIGN_OR_RETURN(IndexFile index, IndexFile::Open(*folder, Folder::Access::kWrite));
+  KVDEPOT_ASSIGN_OR_RETURN(Recovered store,
+                           Recover(*folder, index, data, Limits(options.size_bytes)));
+  const bool stale_index = store.stale_index;
+  auto disk = std::make_unique<Disk>(std::move(folder), std::move(index), std::move(data),
+                                     std::move(store), options);
+  // With no room even for that, it still serves what it has. The next sync tries again.
+  const absl::Status status = stale_index ? disk->Sync(/*last=*/true) : absl::OkStatus();
+  if (!absl::IsResourceExhausted(status)) KVDEPOT_RETURN_IF_ERROR(status);
+  return disk;
+}
+
+}  // namespace kvdepot::disk

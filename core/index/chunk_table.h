@@ -1,0 +1,117 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
+#include "core/index/lru.h"
+#include "core/keys/chunk_name.h"
+#include "core/keys/key_chain.h"
+
+namespace kvdepot {
+
+// What one tier's chunks have in common. A chunk is in one of three states:
+//
+//   listed, no pins    lookups find it, and it may be evicted
+//   listed, pinned     lookups find it, and it stays
+//   unlisted, pinned   still being stored, or dropped while in use; it goes with its last pin
+template <typename Chunk>
+struct Listing {
+  uint32_t pins = 0;
+  bool listed = false;
+  Chunk* older = nullptr;
+  Chunk* newer = nullptr;
+};
+
+// The chunks of one tier: which there are, which are in use, and which goes next. It owns none.
+// A `Chunk` has a ChunkName `name`, a Listing `listing`, and `pages()`.
+//
+// Not thread-safe.
+template <typename Chunk>
+class ChunkTable {
+ public:
+  // Null if none is listed.
+  Chunk* Find(const Key& key) const {
+    const auto found = chunks_.find(key);
+    return found == chunks_.end() ? nullptr : found->second;
+  }
+
+  // The longest unfull chunk that the prompt continues at chunk number `index`, or null.
+  Chunk* FindLongestUnfull(const KeyChain& chain, uint32_t index) const {
+    const uint64_t under = UnfullUnder(chain.parent(index));
+    const uint32_t most =
+        std::min(chain.chunk_size() - 1, chain.tokens() - (index * chain.chunk_size()));
+    absl::InlinedVector<uint32_t, 16> lengths;
+    const auto end = unfull_lengths_.upper_bound({under, most});
+    for (auto it = unfull_lengths_.lower_bound({under, 0}); it != end; ++it) {
+      lengths.push_back(it->first.second);
+    }
+    const KeyChain::Keys keys = chain.KeysOf(index, lengths);
+    for (size_t i = keys.size(); i-- > 0;) {
+      Chunk* chunk = Find(keys[i]);
+      if (chunk != nullptr && chunk->name.tokens == lengths[i]) return chunk;
+    }
+    return nullptr;
+  }
+
+  // The listed chunks of one model, or all.
+  std::vector<Chunk*> Select(std::optional<ModelTag> model) const {
+    std::vector<Chunk*> chunks;
+    for (const auto& [key, chunk] : chunks_) {
+      if (!model || chunk->name.model == *model) chunks.push_back(chunk);
+    }
+    return chunks;
+  }
+
+  void Pin(Chunk& chunk) {
+    if (chunk.listing.pins++ > 0) return;
+    ++pinned_;
+    if (chunk.listing.listed) lru_.Remove(chunk);
+  }
+
+  // True if that was the last pin of an unlisted chunk, which the caller must now dispose of.
+  [[nodiscard]] bool Unpin(Chunk& chunk) {
+    if (--chunk.listing.pins > 0) return false;
+    --pinned_;
+    if (chunk.listing.listed) lru_.Add(chunk);
+    return !chunk.listing.listed;
+  }
+
+  // `chunk` must be pinned, and its key not listed.
+  void List(Chunk& chunk) {
+    const ChunkName& name = chunk.name;
+    chunk.listing.listed = true;
+    chunks_.emplace(name.key, &chunk);
+    if (name.unfull_under != 0) ++unfull_lengths_[{name.unfull_under, name.tokens}];
+  }
+
+  // `chunk` must be pinned and listed.
+  void Unlist(Chunk& chunk) {
+    const ChunkName& name = chunk.name;
+    chunk.listing.listed = false;
+    chunks_.erase(name.key);
+    if (name.unfull_under == 0) return;
+    const auto length = unfull_lengths_.find({name.unfull_under, name.tokens});
+    if (--length->second == 0) unfull_lengths_.erase(length);
+  }
+
+  void Reserve(size_t chunks) { chunks_.reserve(chunks); }
+
+  const Lru<Chunk>& lru() const { return lru_; }
+  uint64_t listed() const { return chunks_.size(); }
+  uint64_t pinned() const { return pinned_; }
+
+ private:
+  absl::flat_hash_map<Key, Chunk*> chunks_;
+  // How many unfull chunks of each length each parent has: (unfull_under, tokens) -> count.
+  // A lookup hashes its prompt at just these lengths.
+  absl::btree_map<std::pair<uint64_t, uint32_t>, uint32_t> unfull_lengths_;
+  Lru<Chunk> lru_;
+  uint64_t pinned_ = 0;
+};
+
+}  // namespace kvdepot

@@ -1,0 +1,91 @@
+#include "core/pipeline/loader.h"
+
+#include <algorithm>
+
+namespace kvdepot {
+namespace {
+
+bool IsBeingRead(const Hold::Entry& entry) {
+  return entry.fill && entry.fill->state() == Fill::State::kReading;
+}
+
+// In the order of the steps, and within a step in that of the prompt.
+std::vector<ReadQueue::Read> ReadsFrom(const Tier& tier, std::span<const Hold::Entry> entries) {
+  std::vector<std::vector<ReadQueue::Read>> by_layer;
+  for (const Hold::Entry& entry : entries) {
+    if (!IsBeingRead(entry) || &entry.fill->tier() != &tier) continue;
+    for (uint64_t number = 0; number < entry.fill->reads(); ++number) {
+      const uint32_t layer = entry.fill->FirstLayerOf(number);
+      if (layer >= by_layer.size()) by_layer.resize(layer + 1);
+      by_layer[layer].push_back({.sink = entry.fill, .number = number});
+    }
+  }
+  std::vector<ReadQueue::Read> reads;
+  for (auto& layer : by_layer) std::ranges::move(layer, std::back_inserter(reads));
+  return reads;
+}
+
+}  // namespace
+
+Loader::Load::~Load() {
+  for (Tier& tier : loader_.tiers_) tier.reads().Cancel(this);
+  if (feed_) loader_.stager_.Close(*feed_);
+}
+
+std::unique_ptr<Loader::Load> Loader::ReadAhead(std::span<const Hold::Entry> entries) {
+  return Queue(entries, ReadQueue::Urgency::kAhead);
+}
+
+std::unique_ptr<Loader::Load> Loader::ReadNow(std::span<const Hold::Entry> entries) {
+  std::unique_ptr<Load> load = Queue(entries, ReadQueue::Urgency::kAwaited);
+  std::vector<Saved> staged;
+  for (const Hold::Entry& entry : entries) {
+    if (entry.chunk == nullptr) staged.push_back(entry.saved);
+  }
+  if (staged.empty()) return load;
+  if (!load) load = std::make_unique<Load>(*this);
+  load->feed_ = stager_.Open(std::move(staged));
+  return load;
+}
+
+void Loader::Prefetch(Hold hold) {
+  std::unique_ptr<Load> load = ReadAhead(hold.entries());
+  if (!load) return;
+  {
+    const std::lock_guard lock(mutex_);
+    prefetches_.push_back({.hold = std::move(hold), .load = std::move(load)});
+  }
+  EndPrefetches();  // its reads may be over already
+}
+
+void Loader::NoteReads() {
+  wake_();
+  EndPrefetches();
+}
+
+std::unique_ptr<Loader::Load> Loader::Queue(std::span<const Hold::Entry> entries,
+                                            ReadQueue::Urgency urgency) {
+  if (std::ranges::none_of(entries, IsBeingRead)) return nullptr;
+  auto load = std::make_unique<Load>(*this);
+  for (Tier& tier : tiers_) {
+    const std::vector<ReadQueue::Read> reads = ReadsFrom(tier, entries);
+    if (reads.empty() || tier.reads().Add(load.get(), urgency, reads)) continue;
+    for (const ReadQueue::Read& read : reads) read.sink->Fail();
+    NoteReads();
+  }
+  return load;
+}
+
+void Loader::EndPrefetches() {
+  std::list<Prefetching> over;  // destroyed after the lock
+  const std::lock_guard lock(mutex_);
+  for (auto next = prefetches_.begin(); next != prefetches_.end();) {
+    const auto prefetch = next++;
+    const std::span<const Hold::Entry> entries = prefetch->hold.entries();
+    size_t& ended = prefetch->ended;
+    while (ended < entries.size() && !IsBeingRead(entries[ended])) ++ended;
+    if (ended == entries.size()) over.splice(over.end(), prefetches_, prefetch);
+  }
+}
+
+}  // namespace kvdepot

@@ -1,0 +1,183 @@
+#include "core/pipeline/stager.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+namespace kvdepot {
+
+// One retrieve's slices, in a ring: copied_ <= arrived_ <= staged_ <= copied_ + kRingSlices.
+class Stager::Stream final : public Feed,
+                             public ReadSink,
+                             public std::enable_shared_from_this<Stream> {
+ public:
+  Stream(Stager& stager, std::vector<Saved> chunks)
+      : stager_(stager),
+        chunks_(std::move(chunks)),
+        parts_(chunks_.size() * chunks_.front().chunk->shape().pools()) {
+    const ChunkShape& shape = chunks_.front().chunk->shape();
+    for (uint32_t pool = 0; pool < shape.pools(); ++pool) layers_.push_back(shape.Layers(pool));
+  }
+
+  uint64_t arrived() const override { return arrived_; }
+  bool failed() const override { return failed_; }
+  Slice Get(uint64_t number) const override {
+    const Place& place = ring_[number % kRingSlices];
+    return {.memory = place.memory.get(), .first_byte = RoundDown(place.offset, kIoBlockBytes)};
+  }
+
+  void Pace(uint64_t copied, uint32_t released) override {
+    std::unique_lock lock(stager_.mutex_);
+    if (closed_) return;
+    for (; copied_ < std::min<uint64_t>(copied, arrived_); ++copied_) Free(At(copied_));
+    released_ = std::max(released_, std::min(released, std::ranges::max(layers_)));
+    stager_.Pump(std::move(lock));
+  }
+
+  std::optional<Order> Claim(uint64_t number) override {
+    const std::lock_guard lock(stager_.mutex_);
+    if (closed_ || failed_) return std::nullopt;
+    Place& place = At(number);
+    place.reading = true;
+    return Order{.chunk = place.source.chunk.get(),
+                 .layers = LayerOf(number),
+                 .to = place.memory->SpansOf(place.offset % kIoBlockBytes, place.bytes)};
+  }
+
+  void Finish(uint64_t number, bool verified) override {
+    std::unique_lock lock(stager_.mutex_);
+    Place& place = At(number);
+    place.reading = false;
+    place.arrived = verified;
+    if (!verified) failed_ = true;
+    NoteArrivals();
+    if (!closed_) return;
+    Free(place);
+    stager_.Pump(std::move(lock));
+  }
+
+  void Fail() override { failed_ = true; }
+
+  // The rest need the stager's lock.
+
+  // Whether it has staged one more slice, or failed.
+  bool StageNext() {
+    if (failed_ || staged_ >= released_ * parts_ || staged_ >= copied_ + kRingSlices) return false;
+    const auto [pool, layer, next_layer] = LayerOf(staged_);
+    if (layer >= layers_[pool]) {
+      At(staged_++).arrived = true;
+      NoteArrivals();
+      return true;
+    }
+    const Saved& source = chunks_[staged_ % chunks_.size()];
+    const uint64_t offset = source.chunk->shape().Offset(pool, layer);
+    const uint64_t bytes = source.chunk->shape().Offset(pool, next_layer) - offset;
+    const uint64_t memory_bytes = (offset % kIoBlockBytes) + bytes;
+    uint64_t& free_pages = stager_.free_pages_[source.tier];
+    if (HostPool::PagesFor(memory_bytes) > free_pages) {
+      if (!source.tier->serving()) failed_ = true;  // it may never give its pages back
+      return failed_;
+    }
+    free_pages -= HostPool::PagesFor(memory_bytes);
+    At(staged_) = {.source = source,
+                   .memory = stager_.pool_.AllocateStaging(memory_bytes),
+                   .offset = offset,
+                   .bytes = bytes};
+    const ReadQueue::Read read{.sink = shared_from_this(), .number = staged_++};
+    if (!source.tier->reads().Add(this, ReadQueue::Urgency::kAwaited, {&read, 1})) failed_ = true;
+    return true;
+  }
+
+  void Close() {
+    closed_ = true;
+    for (uint64_t number = copied_; number < staged_; ++number) {
+      if (!At(number).reading) Free(At(number));
+    }
+    chunks_.clear();
+  }
+
+ private:
+  static constexpr uint64_t kRingSlices = 512;
+
+  struct Place {
+    Saved source = {};
+    std::shared_ptr<Extent> memory = {};
+    // Of the slice in its extent.
+    uint64_t offset = 0;
+    uint64_t bytes = 0;
+    bool reading = false;
+    bool arrived = false;
+  };
+
+  Place& At(uint64_t number) { return ring_[number % kRingSlices]; }
+
+  LayerRange LayerOf(uint64_t number) const {
+    const auto layer = static_cast<uint32_t>(number / parts_);
+    return {.pool = static_cast<uint32_t>(number % parts_ / chunks_.size()),
+            .begin = layer,
+            .end = layer + 1};
+  }
+
+  void NoteArrivals() {
+    while (arrived_ < staged_ && At(arrived_).arrived) ++arrived_;
+  }
+
+  void Free(Place& place) {
+    if (place.memory) stager_.free_pages_[place.source.tier] += place.memory->pages();
+    place = {};
+  }
+
+  Stager& stager_;
+  std::vector<Saved> chunks_;
+  const uint64_t parts_;
+  std::vector<uint32_t> layers_;  // of each pool
+  std::array<Place, kRingSlices> ring_;
+  uint64_t copied_ = 0;
+  std::atomic<uint64_t> arrived_ = 0;
+  uint64_t staged_ = 0;
+  uint32_t released_ = 0;
+  std::atomic<bool> failed_ = false;
+  bool closed_ = false;
+};
+
+Stager::Stager(HostPool& pool, Tiers& tiers, std::function<void()> wake)
+    : pool_(pool), tiers_(tiers), wake_(std::move(wake)) {
+  for (const Tier& tier : tiers) free_pages_[&tier] = pool.staging_pages() / tiers.size();
+}
+
+std::shared_ptr<Feed> Stager::Open(std::vector<Saved> chunks) {
+  auto stream = std::make_shared<Stream>(*this, std::move(chunks));
+  const std::lock_guard lock(mutex_);
+  streams_.push_front(stream);
+  return stream;
+}
+
+void Stager::Close(Feed& feed) {
+  auto& stream = static_cast<Stream&>(feed);
+  std::unique_lock lock(mutex_);
+  stream.Close();
+  streams_.remove_if([&](const std::shared_ptr<Stream>& open) { return open.get() == &stream; });
+  for (Tier& tier : tiers_) tier.reads().Cancel(&stream);
+  Pump(std::move(lock));
+}
+
+void Stager::Pump(std::unique_lock<std::mutex> lock) {
+  bool news = false;
+  for (auto next = streams_.begin(); next != streams_.end();) {
+    Stream& stream = **next;
+    const uint64_t arrived = stream.arrived();
+    if (!stream.StageNext()) {
+      ++next;
+      continue;
+    }
+    news |= stream.failed() || stream.arrived() != arrived;
+    // To the back, where this loop comes to it again.
+    const auto served = next++;
+    streams_.splice(streams_.end(), streams_, served);
+    if (next == streams_.end()) next = served;
+  }
+  lock.unlock();
+  if (news) wake_();
+}
+
+}  // namespace kvdepot

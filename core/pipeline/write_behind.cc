@@ -1,0 +1,195 @@
+#include "core/pipeline/write_behind.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/base/process.h"
+
+namespace kvdepot {
+namespace {
+
+// Chunks that one tier writes at a time. While it has reads to do, one.
+constexpr uint32_t kWritersPerTier = 4;
+
+// Bounds the queue's own memory, since a job names its whole prefix.
+constexpr uint64_t kMostItems = 1U << 19;
+
+}  // namespace
+
+WriteBehind::WriteBehind(const HostPool& pool, PrefixIndex& index, Tiers& tiers)
+    : index_(index), passing_(tiers.host_only_stages()), most_pages_(2 * pool.chunk_pages()) {
+  for (Tier& tier : tiers) {
+    lanes_.push_back(
+        {.tier = &tier, .size_bytes = static_cast<double>(tier.backend().usage().size_bytes)});
+  }
+  while (threads_.size() < lanes_.size() * kWritersPerTier) {
+    threads_.emplace_back([this] { Serve(); });
+  }
+}
+
+void WriteBehind::Add(std::span<const Hold::Entry> entries, std::span<const PoolLayout> pools) {
+  if (lanes_.empty()) return;
+  Job job{.items = {}};
+  job.items.reserve(entries.size());
+  std::shared_ptr<const ChunkShape> shape;
+  uint32_t shape_tokens = 0;
+  const std::lock_guard lock(mutex_);
+  for (const Hold::Entry& entry : entries) {
+    Job::Item& item = job.items.emplace_back(Job::Item{.key = entry.name().key});
+    if (entry.saved || !queued_.insert(item.key).second) continue;
+    if (std::exchange(shape_tokens, entry.tokens.size()) != entry.tokens.size()) {
+      shape = std::make_shared<ChunkShape>(ChunkShape::Of(pools, shape_tokens));
+    }
+    item.shape = shape;
+    queued_pages_ += HostPool::PagesFor(shape->Bytes());
+  }
+  if (!shape) return;
+  job.number = ++jobs_added_;
+  items_ += job.items.size();
+  jobs_.push_back(std::move(job));
+  for (auto oldest = jobs_.begin();
+       oldest != jobs_.end() && (closed_ || queued_pages_ > most_pages_ ||
+                                 (items_ > kMostItems && oldest->number != jobs_added_));) {
+    Abandon(oldest++);
+  }
+  work_.notify_one();
+}
+
+bool WriteBehind::Await(const Patience& patience) {
+  std::unique_lock lock(mutex_);
+  const uint64_t last = jobs_added_;
+  return patience.Wait(job_ended_, lock,
+                       [&] { return jobs_.empty() || jobs_.front().number > last; });
+}
+
+void WriteBehind::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  for (auto job = jobs_.begin(); job != jobs_.end();) Abandon(job++);
+}
+
+void WriteBehind::NoteHealth() {
+  const std::lock_guard lock(mutex_);
+  work_.notify_one();
+}
+
+void WriteBehind::Stop() {
+  std::unique_lock lock(mutex_);
+  stopped_ = true;
+  lock.unlock();
+  work_.notify_all();
+  threads_.clear();
+}
+
+WriteBehind::Usage WriteBehind::usage() const {
+  const std::lock_guard lock(mutex_);
+  return {.queued_chunks = queued_.size(), .dropped_chunks = dropped_chunks_};
+}
+
+void WriteBehind::Serve() {
+  NameThisThread("write tier");
+  // Checksums must not take the cores from copies that a worker waits for.
+  setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), 10);
+  std::unique_lock lock(mutex_);
+  while (!stopped_) {
+    if (!Step(lock)) work_.wait(lock);
+  }
+}
+
+// Deals with the next item. False if there is none, or it has to wait.
+bool WriteBehind::Step(std::unique_lock<std::mutex>& lock) {
+  const auto job = std::ranges::find_if(
+      jobs_, [](const Job& candidate) { return candidate.next < candidate.items.size(); });
+  if (job == jobs_.end()) return false;
+  const size_t index = job->next;
+  Job::Item& item = job->items[index];
+  const bool dealt_with = item.writing || item.pin;
+  Lane* lane = nullptr;
+  if (!dealt_with && item.shape && MustWait(item, lane)) return false;
+  ++job->next;
+
+  PrefixIndex::Peeked chunk = dealt_with ? PrefixIndex::Peeked() : index_.Peek(item.key);
+  if (chunk.saved) item.pin = std::move(chunk.saved.chunk);
+  if (lane != nullptr && !chunk.extents.empty()) {
+    ++job->writing;
+    const bool published = Write(lock, item, std::move(chunk), *lane);
+    --job->writing;
+    // Another tier may take it; and if it was cleared, it may have been stored again.
+    if (!published && !closed_) {
+      job->next = std::min(job->next, index);
+      return true;
+    }
+  }
+  Dequeue(item);
+  EndIfDone(job);
+  return true;
+}
+
+// Whether a tier will take `item` later, but none now. Else `best` is the one, or null.
+bool WriteBehind::MustWait(const Job::Item& item, Lane*& best) {
+  bool later = false;
+  for (Lane& lane : lanes_) {
+    Tier& tier = *lane.tier;
+    if (item.failed_lanes[&lane - lanes_.data()] ||
+        tier.health().state() == Health::State::kFailed || !tier.backend().Accepts(*item.shape)) {
+      continue;
+    }
+    later = true;
+    if (!tier.serving() || lane.writing >= (tier.reads().busy() ? 1 : kWritersPerTier)) continue;
+    if (best == nullptr || lane.turnover < best->turnover) best = &lane;
+  }
+  return later && best == nullptr;
+}
+
+// Whether the tier now has the chunk.
+bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
+                        PrefixIndex::Peeked chunk, Lane& lane) {
+  item.writing = true;
+  ++lane.writing;
+  lane.turnover += static_cast<double>(item.shape->Bytes()) / lane.size_bytes;
+  lock.unlock();
+  work_.notify_one();
+
+  std::vector<Spans> memory;
+  for (const auto& extent : chunk.extents) memory.push_back(extent->SpansOf(0, extent->bytes()));
+  absl::StatusOr<Saved> written = lane.tier->Write(chunk.name, *item.shape, memory);
+  chunk.extents.clear();
+  const bool published = written.ok() && index_.Publish(*written, chunk.clears_before, passing_);
+
+  lock.lock();
+  item.writing = false;
+  --lane.writing;
+  if (published) item.pin = std::move(written->chunk);
+  if (!written.ok()) item.failed_lanes.set(&lane - lanes_.data());
+  return published;
+}
+
+void WriteBehind::Dequeue(Job::Item& item) {
+  if (!item.shape || item.writing) return;
+  queued_.erase(item.key);
+  queued_pages_ -= HostPool::PagesFor(item.shape->Bytes());
+  if (!item.pin) ++dropped_chunks_;
+  item.shape = nullptr;
+}
+
+void WriteBehind::Abandon(std::list<Job>::iterator job) {
+  for (; job->next < job->items.size(); ++job->next) Dequeue(job->items[job->next]);
+  EndIfDone(job);
+}
+
+void WriteBehind::EndIfDone(std::list<Job>::iterator job) {
+  if (job->next < job->items.size() || job->writing > 0) return;
+  for (Job::Item& item : job->items | std::views::reverse) {
+    // An earlier job may have been writing it when this one came by.
+    if (!item.pin) item.pin = index_.Peek(item.key).saved.chunk;
+    item.pin = nullptr;
+  }
+  items_ -= job->items.size();
+  jobs_.erase(job);
+  job_ended_.notify_all();
+}
+
+}  // namespace kvdepot

@@ -1,0 +1,86 @@
+// What a tier below the host pool must do. It keeps chunks and decides which of them go. Threads,
+// queues, deadlines and host memory are the business of Tier and core/pipeline, for all alike.
+//
+// The code of an error says what it tells of the tier:
+//   ResourceExhausted   there is no room or no budget
+//   DataLoss            this chunk is lost
+//   any other           the tier has failed at its work
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/base/basics.h"
+#include "core/base/spans.h"
+#include "core/keys/chunk_name.h"
+#include "core/keys/key_chain.h"
+#include "core/tier/chunk_shape.h"
+
+namespace kvdepot {
+
+// A chunk in a lower tier, which keeps it readable until this is destroyed. That counts as a use.
+// Thread-safe. Must not outlive its backend.
+class TierChunk : Immovable {
+ public:
+  virtual ~TierChunk() = default;
+
+  virtual const ChunkName& name() const = 0;
+  virtual const ChunkShape& shape() const = 0;
+
+  // Reads and verifies `layers`. Writes to nothing but `to`, which has their size, and has the
+  // place within an I/O block that they have in their extent. After an error, the backend has
+  // forgotten the chunk.
+  virtual absl::Status Read(LayerRange layers, const Spans& to) = 0;
+};
+
+// Thread-safe. Only TierChunk::Read(), Write() and Sync() may wait for I/O.
+class Backend : Immovable {
+ public:
+  struct Usage {
+    // As the operator gave it.
+    std::string location = {};
+    uint64_t size_bytes = 0;
+    uint64_t used_bytes = 0;
+    // Published chunks that would outlast a power cut, and those that would not yet.
+    uint64_t synced_chunks = 0;
+    uint64_t unsynced_chunks = 0;
+    uint64_t evicted_chunks = 0;
+    uint64_t damaged_chunks = 0;
+    bool direct_io = false;
+  };
+
+  virtual ~Backend() = default;
+
+  // For messages.
+  virtual const std::string& name() const = 0;
+  virtual Usage usage() const = 0;
+
+  // Both give null if there is none. The second is ChunkTable's, for chunks of `least_tokens` up.
+  virtual std::shared_ptr<TierChunk> Find(const Key& key) = 0;
+  virtual std::shared_ptr<TierChunk> FindLongestUnfull(const KeyChain& chain, uint32_t index,
+                                                       uint32_t least_tokens) = 0;
+
+  // Whether a write of `shape` is worth trying now.
+  virtual bool Accepts(const ChunkShape& shape) const = 0;
+
+  // `extents` start on I/O blocks. The chunk is not found until it is published, and goes with the
+  // result if it never is.
+  virtual absl::StatusOr<std::shared_ptr<TierChunk>> Write(const ChunkName& name,
+                                                           const ChunkShape& shape,
+                                                           std::span<const Spans> extents) = 0;
+  virtual void Publish(TierChunk& written) = 0;
+
+  // Of one model, or of all. Returns their keys.
+  virtual std::vector<Key> Forget(std::optional<ModelTag> model) = 0;
+
+  // Makes all that was published and forgotten so far outlast a power cut. The `last` one before
+  // the daemon exits may save more, such as the order of use.
+  virtual absl::Status Sync(bool last) = 0;
+};
+
+}  // namespace kvdepot

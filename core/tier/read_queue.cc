@@ -1,0 +1,112 @@
+#include "core/tier/read_queue.h"
+
+#include <algorithm>
+
+#include "core/base/process.h"
+
+namespace kvdepot {
+namespace {
+
+// Container runtimes block io_uring by default, and this many blocking reads fill a drive as well.
+constexpr int kThreads = 16;
+
+// One turn in this many goes to a line that no worker waits for yet.
+constexpr uint64_t kAheadTurn = 16;
+
+}  // namespace
+
+ReadQueue::ReadQueue(Health& health, std::function<void(bool)> finished)
+    : health_(health), finished_(std::move(finished)) {
+  for (int i = 0; i < kThreads; ++i) threads_.emplace_back([this] { Serve(); });
+}
+
+bool ReadQueue::Add(const void* owner, Urgency urgency, std::span<const Read> reads) {
+  const std::lock_guard lock(mutex_);
+  // Under the lock, so that FailAll() cannot slip in between.
+  if (health_.state() != Health::State::kServing) return false;
+  if (reads.empty()) return true;
+  std::list<Line>& lines = urgency == Urgency::kAwaited ? awaited_ : ahead_;
+  auto line = std::ranges::find(lines, owner, &Line::owner);
+  if (line == lines.end()) line = lines.insert(line, {.owner = owner, .reads = {}});
+  line->reads.insert(line->reads.end(), reads.begin(), reads.end());
+  work_.notify_one();
+  return true;
+}
+
+void ReadQueue::Cancel(const void* owner) {
+  std::list<Line> cancelled;  // destroyed after the lock
+  const std::lock_guard lock(mutex_);
+  for (std::list<Line>* lines : {&awaited_, &ahead_}) {
+    const auto line = std::ranges::find(*lines, owner, &Line::owner);
+    if (line != lines->end()) cancelled.splice(cancelled.end(), *lines, line);
+  }
+}
+
+void ReadQueue::FailAll() {
+  std::unique_lock lock(mutex_);
+  std::list<Line> lines = {{.owner = nullptr, .reads = {running_.begin(), running_.end()}}};
+  lines.splice(lines.end(), awaited_);
+  lines.splice(lines.end(), ahead_);
+  lock.unlock();
+  for (const Line& line : lines) {
+    for (const Read& read : line.reads) read.sink->Fail();
+  }
+}
+
+void ReadQueue::Stop() {
+  std::unique_lock lock(mutex_);
+  stopped_ = true;
+  lock.unlock();
+  work_.notify_all();
+  threads_.clear();
+}
+
+void ReadQueue::Serve() {
+  NameThisThread("read tier");
+  const auto waiting = [this] { return !awaited_.empty() || !ahead_.empty(); };
+  std::unique_lock lock(mutex_);
+  while (true) {
+    work_.wait(lock, [&] { return stopped_ || waiting(); });
+    if (stopped_) return;
+    const auto read = running_.insert(running_.end(), Take());
+    // Threads wake one another in a chain, so a small load wakes few.
+    if (waiting()) work_.notify_one();
+    lock.unlock();
+    const std::optional<bool> verified = Run(*read);
+
+    std::list<Read> finished;
+    lock.lock();
+    finished.splice(finished.end(), running_, read);
+    lock.unlock();
+    finished.clear();
+    if (verified) finished_(*verified);
+    lock.lock();
+  }
+}
+
+ReadQueue::Read ReadQueue::Take() {
+  const bool ahead = awaited_.empty() || (!ahead_.empty() && ++turn_ % kAheadTurn == 0);
+  std::list<Line>& lines = ahead ? ahead_ : awaited_;
+  Read read = std::move(lines.front().reads.front());
+  lines.front().reads.pop_front();
+  if (lines.front().reads.empty()) {
+    lines.pop_front();
+  } else if (!ahead) {
+    lines.splice(lines.end(), lines, lines.begin());
+  }
+  return read;
+}
+
+std::optional<bool> ReadQueue::Run(const Read& read) {
+  const std::optional<ReadSink::Order> order = read.sink->Claim(read.number);
+  if (!order) return std::nullopt;
+  ++running_count_;
+  const bool verified =
+      health_.Watch([&] { return order->chunk->Read(order->layers, order->to); }).ok();
+  --running_count_;
+  if (verified) read_bytes_ += BytesIn(order->to);
+  read.sink->Finish(read.number, verified);
+  return verified;
+}
+
+}  // namespace kvdepot

@@ -1,0 +1,102 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "core/base/basics.h"
+#include "core/tier/backend.h"
+#include "core/tier/health.h"
+
+namespace kvdepot {
+
+// What reads are made for. It numbers them, and owns their memory. Thread-safe.
+class ReadSink : Immovable {
+ public:
+  struct Order {
+    TierChunk* chunk;
+    LayerRange layers;
+    Spans to;
+  };
+
+  virtual ~ReadSink() = default;
+
+  // Nothing if the read is not wanted any more, or was claimed before. Else Finish() must follow,
+  // and the order holds until then.
+  virtual std::optional<Order> Claim(uint64_t number) = 0;
+  virtual void Finish(uint64_t number, bool verified) = 0;
+
+  // Some of its reads will not be done in time.
+  virtual void Fail() = 0;
+};
+
+// One tier's reads, and the threads that do them.
+//
+// Reads wait in *lines*, each in its own order. Lines that a worker waits for take turns, so a
+// short retrieve is never behind a long one. The others go one after another, and get a small share
+// while any of the first kind is there.
+//
+// Thread-safe. Calls nothing under its lock.
+class ReadQueue : Immovable {
+ public:
+  struct Read {
+    std::shared_ptr<ReadSink> sink;
+    uint64_t number = 0;
+  };
+  enum class Urgency : uint8_t { kAwaited, kAhead };
+
+  // `finished` is called after each read, with whether it went well.
+  ReadQueue(Health& health, std::function<void(bool)> finished);
+  ~ReadQueue() { Stop(); }
+
+  // Adds to the line of `owner`, which is only compared. False if the tier does not serve.
+  [[nodiscard]] bool Add(const void* owner, Urgency urgency, std::span<const Read> reads);
+
+  // Forgets the reads of `owner` that have not begun.
+  void Cancel(const void* owner);
+
+  // Fails every sink that has a read waiting or under way.
+  void FailAll();
+
+  // Waits for the reads under way, and starts no more.
+  void Stop();
+
+  bool busy() const { return running_count_ > 0; }
+  uint64_t read_bytes() const { return read_bytes_; }
+
+ private:
+  struct Line {
+    const void* owner;
+    std::deque<Read> reads;  // never empty
+  };
+
+  void Serve();
+  Read Take();  // needs the lock
+  // Nothing if it was not wanted.
+  std::optional<bool> Run(const Read& read);
+
+  Health& health_;
+  const std::function<void(bool)> finished_;
+  std::atomic<uint32_t> running_count_ = 0;
+  std::atomic<uint64_t> read_bytes_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable work_;
+  std::list<Line> awaited_;
+  std::list<Line> ahead_;
+  std::list<Read> running_;
+  uint64_t turn_ = 0;
+  bool stopped_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace kvdepot

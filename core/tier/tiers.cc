@@ -1,0 +1,65 @@
+#include "core/tier/tiers.h"
+
+#include <utility>
+
+#include "core/base/status.h"
+
+namespace kvdepot {
+
+Tiers::Tiers(TierOptions options, const Tier::Listener& listener)
+    : timeout_(options.timeout), host_only_stages_(options.host_only_stages) {
+  for (std::unique_ptr<Backend>& backend : options.backends) {
+    tiers_.emplace_back(std::move(backend), options.timeout, listener);
+  }
+}
+
+Saved Tiers::Find(const Key& key) {
+  for (Tier& tier : tiers_) {
+    if (!tier.serving()) continue;
+    if (auto chunk = tier.backend().Find(key)) return {.tier = &tier, .chunk = std::move(chunk)};
+  }
+  return {};
+}
+
+Saved Tiers::FindLongestUnfull(const KeyChain& chain, uint32_t index, uint32_t least_tokens) {
+  Saved longest;
+  for (Tier& tier : tiers_) {
+    if (!tier.serving()) continue;
+    if (auto chunk = tier.backend().FindLongestUnfull(chain, index, least_tokens)) {
+      least_tokens = chunk->name().tokens + 1;
+      longest = {.tier = &tier, .chunk = std::move(chunk)};
+    }
+  }
+  return longest;
+}
+
+std::vector<Key> Tiers::Forget(std::optional<ModelTag> model) {
+  std::vector<Key> all;
+  for (Tier& tier : tiers_) {
+    const std::vector<Key> keys = tier.backend().Forget(model);
+    all.insert(all.end(), keys.begin(), keys.end());
+  }
+  return all;
+}
+
+absl::Status Tiers::Sync(Occasion occasion, const Patience& patience) {
+  std::vector<std::pair<Tier*, uint64_t>> tickets;
+  for (Tier& tier : tiers_) {
+    if (occasion == Occasion::kFlush && tier.health().state() == Health::State::kFailed) continue;
+    tickets.emplace_back(&tier, tier.syncer().Now(occasion == Occasion::kExit));
+  }
+  absl::Status status;
+  for (const auto& [tier, ticket] : tickets) {
+    status.Update(WithContext(tier->syncer().Await(ticket, patience), tier->backend().name()));
+  }
+  return status;
+}
+
+std::vector<Tier::Report> Tiers::reports() const {
+  std::vector<Tier::Report> all;
+  all.reserve(tiers_.size());
+  for (const Tier& tier : tiers_) all.push_back(tier.report());
+  return all;
+}
+
+}  // namespace kvdepot

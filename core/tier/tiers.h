@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "core/base/basics.h"
+#include "core/base/patience.h"
+#include "core/tier/backend.h"
+#include "core/tier/tier.h"
+
+namespace kvdepot {
+
+// What lies below the host pool.
+struct TierOptions {
+  std::vector<std::unique_ptr<Backend>> backends = {};
+  // How long one read, write or sync may take before its tier counts as stalled.
+  Duration timeout = std::chrono::seconds(10);
+  // The host pool keeps a chunk only while it is in use or unwritten.
+  bool host_only_stages = false;
+};
+
+// The tiers below the host pool, as one. A chunk is in any one of them. Thread-safe.
+class Tiers : Immovable {
+ public:
+  static constexpr size_t kMost = 64;
+
+  Tiers() = default;
+  Tiers(TierOptions options, const Tier::Listener& listener);
+
+  auto begin() { return tiers_.begin(); }
+  auto end() { return tiers_.end(); }
+  size_t size() const { return tiers_.size(); }
+  Duration timeout() const { return timeout_; }
+  bool host_only_stages() const { return host_only_stages_; }
+
+  // As in Backend. A tier that does not serve has nothing to find, but still forgets.
+  Saved Find(const Key& key);
+  Saved FindLongestUnfull(const KeyChain& chain, uint32_t index, uint32_t least_tokens);
+  std::vector<Key> Forget(std::optional<ModelTag> model);
+
+  enum class Occasion : uint8_t {
+    kClear,  // the only one that must reach a tier that has failed
+    kFlush,
+    kExit,
+  };
+  // Syncs them all at once. An error names the tier.
+  absl::Status Sync(Occasion occasion, const Patience& patience);
+
+  std::vector<Tier::Report> reports() const;
+
+ private:
+  std::list<Tier> tiers_;
+  Duration timeout_ = {};
+  bool host_only_stages_ = false;
+};
+
+}  // namespace kvdepot

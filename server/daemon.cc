@@ -1,0 +1,159 @@
+#include "server/daemon.h"
+
+#include <poll.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <csignal>
+#include <future>
+
+#include "core/base/status.h"
+#include "core/base/text.h"
+#include "core/base/unix_socket.h"
+#include "core/base/version.h"
+#include "core/cache/depot.h"
+#include "core/cpu/cpu_device.h"
+#include "cuda/device.h"
+#include "server/listener.h"
+#include "server/options.h"
+#include "server/peers.h"
+#include "server/rpc_server.h"
+
+namespace kvdepot::server {
+namespace {
+
+// Must come before the first thread starts, so that every thread has the signals blocked.
+absl::StatusOr<UniqueFd> CatchStopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGINT);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  UniqueFd fd(signalfd(-1, &signals, SFD_CLOEXEC));
+  if (!fd.valid()) return SystemError("signalfd");
+  return fd;
+}
+
+// An attach brings a descriptor for each of its tensors.
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+Depot::DeviceOpener OpenerOf(const Options& options) {
+  return [&](const std::string& uuid, HostPool& pool) -> absl::StatusOr<std::unique_ptr<Device>> {
+    if (uuid.empty()) return NewCpuDevice(options.copy_threads);
+    return cuda::OpenDevice(uuid, pool, options.cuda);
+  };
+}
+
+absl::Status AcceptUntilStopped(const std::string& path, int stop_signals, RpcServer& rpc,
+                                Peers& peers) {
+  KVDEPOT_ASSIGN_OR_RETURN(const auto descriptor_listener,
+                           Listener::Open(DescriptorSocketPath(path), SOCK_SEQPACKET));
+  KVDEPOT_ASSIGN_OR_RETURN(const auto rpc_listener, Listener::Open(path, SOCK_STREAM));
+  spdlog::info("serving on {}", path);
+
+  const auto readable = [](int fd) { return pollfd{.fd = fd, .events = POLLIN, .revents = 0}; };
+  while (true) {
+    std::array events = {readable(stop_signals), readable(rpc_listener->fd()),
+                         readable(descriptor_listener->fd()), readable(peers.fd())};
+    if (poll(events.data(), events.size(), -1) < 0 && errno != EINTR) return SystemError("poll");
+    const auto& [stop, rpc_client, descriptor_client, peer] = events;
+    if (stop.revents != 0) return absl::OkStatus();
+    if (rpc_client.revents != 0) {
+      if (UniqueFd fd = rpc_listener->Accept(); fd.valid()) rpc.AddConnection(std::move(fd));
+    }
+    if (descriptor_client.revents != 0) {
+      if (UniqueFd fd = descriptor_listener->Accept(); fd.valid()) peers.Add(std::move(fd));
+    }
+    if (peer.revents != 0) peers.Serve();
+  }
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> OpenDisk(const DiskOptions& options,
+                                                  const FolderWrapper& wrap) {
+  KVDEPOT_ASSIGN_OR_RETURN(auto folder,
+                           disk::OpenFolder(options.path, disk::Folder::Access::kWrite));
+  KVDEPOT_ASSIGN_OR_RETURN(auto backend, disk::OpenDisk(wrap(std::move(folder)), options.store));
+  const Backend::Usage usage = backend->usage();
+  spdlog::info("{} has {} chunks in {} of {}{}", backend->name(), usage.synced_chunks,
+               FormatBytes(usage.used_bytes), FormatBytes(usage.size_bytes),
+               usage.direct_io ? "" : "; with no O_DIRECT there, it uses the page cache");
+  return backend;
+}
+
+absl::StatusOr<TierOptions> OpenTiers(const Options& options, const FolderWrapper& wrap) {
+  std::vector<std::future<absl::StatusOr<std::unique_ptr<Backend>>>> opening;
+  opening.reserve(options.disks.size());
+  for (const DiskOptions& disk : options.disks) {
+    opening.push_back(std::async(std::launch::async, OpenDisk, disk, wrap));
+  }
+  TierOptions tiers{.timeout = options.disk_timeout, .host_only_stages = options.disk_only};
+  for (size_t i = 0; i < opening.size(); ++i) {
+    absl::StatusOr<std::unique_ptr<Backend>> backend = opening[i].get();
+    KVDEPOT_RETURN_IF_ERROR(
+        WithContext(backend.status(), "--disk ", Quoted(options.disks[i].path)));
+    tiers.backends.push_back(*std::move(backend));
+  }
+  return tiers;
+}
+
+absl::Status Serve(const std::string& path, int stop_signals, Depot& depot) {
+  KVDEPOT_ASSIGN_OR_RETURN(const std::unique_ptr<Peers> peers, Peers::Create());
+  KVDEPOT_ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> rpc, RpcServer::Start(depot, *peers));
+  return AcceptUntilStopped(path, stop_signals, *rpc, *peers);
+}
+
+absl::Status Run(const Options& options, const FolderWrapper& wrap) {
+  KVDEPOT_ASSIGN_OR_RETURN(const UniqueFd stop_signals, CatchStopSignals());
+  RaiseDescriptorLimit();
+  std::string path = options.socket;
+  if (path.empty()) {
+    KVDEPOT_ASSIGN_OR_RETURN(path, PrepareDefaultSocketPath());
+  }
+  KVDEPOT_ASSIGN_OR_RETURN(const UniqueFd lock, LockSocketPath(path));
+
+  KVDEPOT_ASSIGN_OR_RETURN(TierOptions tiers, OpenTiers(options, wrap));
+  KVDEPOT_ASSIGN_OR_RETURN(
+      std::unique_ptr<HostPool> pool,
+      HostPool::Create(options.host_bytes,
+                       Depot::StagingBytes(options.host_bytes, options.disks.size())));
+  spdlog::info("kvdepotd {} with a host pool of {}{}", kVersion,
+               FormatBytes(pool->usage().size_bytes),
+               cuda::IsBuilt() ? "" : "; built without CUDA, so it serves CPU workers only");
+  Depot depot(std::move(pool), std::move(tiers), OpenerOf(options));
+  KVDEPOT_RETURN_IF_ERROR(Serve(path, stop_signals.get(), depot));
+  if (!depot.cache().Drain(Clock::now() + options.drain_timeout)) {
+    spdlog::warn("stopped without waiting for a disk");
+    std::_Exit(0);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int Main(int argc, char** argv, const FolderWrapper& wrap) {
+  const auto parsed = ParseOptions(argc, argv);
+  const auto* options = std::get_if<Options>(&parsed);
+  if (options == nullptr) return *std::get_if<int>(&parsed);
+
+  spdlog::set_default_logger(spdlog::stderr_color_mt("kvdepotd"));
+  const absl::Status status = Run(*options, wrap);
+  if (!status.ok()) {
+    spdlog::error("{}", std::string(status.message()));
+    return 1;
+  }
+  spdlog::info("stopped");
+  return 0;
+}
+
+}  // namespace kvdepot::server
