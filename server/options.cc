@@ -41,9 +41,15 @@ CLI::Validator MemorySize(uint64_t least) {
 void AddSeconds(CLI::App& app, const std::string& name, Duration& time, const std::string& help) {
   using Seconds = std::chrono::duration<double>;
   app.add_option_function<double>(
-         name, [&time](double seconds) { time = std::chrono::round<Duration>(Seconds(seconds)); },
+         name,
+         [name, &time](double seconds) {
+           // So put that NaN fails too.
+           if (!(seconds > 0 && seconds <= 86400)) {
+             throw CLI::ValidationError(name, "must be above 0, and at most a day");
+           }
+           time = std::chrono::round<Duration>(Seconds(seconds));
+         },
          help)
-      ->check(CLI::Range(0.001, 86400.0))
       ->type_name("SECONDS")
       ->default_str(absl::StrCat(Seconds(time).count()));
 }

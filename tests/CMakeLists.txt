@@ -4,6 +4,10 @@ file(GLOB sources CONFIGURE_DEPENDS unit/*.cc)
 add_executable(kvdepot_unit_tests ${sources})
 target_link_libraries(kvdepot_unit_tests PRIVATE kvdepot_core hwy::hwy GTest::gmock GTest::gtest_main)
 
+file(GLOB sources CONFIGURE_DEPENDS faults/*.cc)
+add_executable(kvdepotd_faulty ${sources})
+target_link_libraries(kvdepotd_faulty PRIVATE kvdepot_server)
+
 add_executable(kvdepot_example ../client/example/round_trip.cc)
 target_link_libraries(kvdepot_example PRIVATE kvdepot::client)
 

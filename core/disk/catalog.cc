@@ -17,7 +17,6 @@ uint64_t PutBytesOf(const Record& record) { return PutBytes(record.shape, record
 
 Catalog::Catalog(std::vector<std::unique_ptr<Record>> records, PageAllocator free, Limits limits)
     : limits_(limits), free_(std::move(free)) {
-  table_.Reserve(records.size());
   for (std::unique_ptr<Record>& owned : records) {
     Record& record = *Pinned(owned.release());
     record.epoch = 0;

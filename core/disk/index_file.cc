@@ -13,12 +13,12 @@ absl::Status WriteAndSync(File& file, uint64_t offset, std::string& bytes) {
   return file.Sync();
 }
 
-// Leaves zeros for the blocks that cannot be read.
+// Leaves ones for the blocks that cannot be read.
 void ReadWhatCanBe(File& file, std::span<std::byte> contents) {
   if (contents.empty() || file.Read(0, {contents}).ok()) return;
   for (uint64_t at = 0; at < contents.size(); at += kIoBlockBytes) {
     const auto block = contents.subspan(at, std::min(kIoBlockBytes, contents.size() - at));
-    if (!file.Read(at, {block}).ok()) std::ranges::fill(block, std::byte{0});
+    if (!file.Read(at, {block}).ok()) std::ranges::fill(block, std::byte{0xFF});
   }
 }
 
@@ -31,12 +31,13 @@ absl::StatusOr<IndexFile> IndexFile::Open(Folder& folder, Folder::Access access)
   return IndexFile(folder, std::move(file), bytes);
 }
 
-Replayed IndexFile::Load() const {
+Replayed IndexFile::Load() {
   std::string contents(bytes_, '\0');
   ReadWhatCanBe(*file_, std::as_writable_bytes(std::span(contents)));
   const size_t header_bytes = std::min(kHeaderBytes, contents.size());
   Replayed replayed = Replay(std::string_view(contents).substr(header_bytes));
   if (!contents.starts_with(HeaderOf(kIndexName))) replayed.damaged_bytes += header_bytes;
+  bytes_ -= replayed.padding_bytes;
   return replayed;
 }
 
@@ -52,10 +53,10 @@ absl::Status IndexFile::Replace(const std::string& entries) {
   if (ReplaceByRenaming(contents).ok()) return folder_->Sync();
 
   // A full or failing file system must not keep a clear from taking effect. This way needs no more
-  // room, and at worst loses entries.
+  // room, and keeps what the file has for later entries.
   folder_->Remove(kNextName);
-  KVDEPOT_RETURN_IF_ERROR(file_->Resize(0));
-  KVDEPOT_RETURN_IF_ERROR(file_->Sync());
+  KVDEPOT_ASSIGN_OR_RETURN(const uint64_t old_bytes, file_->Size());
+  contents.resize(std::max(contents.size(), old_bytes));
   KVDEPOT_RETURN_IF_ERROR(WriteAndSync(*file_, 0, contents));
   return folder_->Sync();
 }
@@ -66,7 +67,8 @@ absl::Status IndexFile::ReplaceByRenaming(std::string& contents) {
   KVDEPOT_RETURN_IF_ERROR(next->Resize(0));
   KVDEPOT_RETURN_IF_ERROR(WriteAndSync(*next, 0, contents));
   KVDEPOT_RETURN_IF_ERROR(folder_->Rename(kNextName, kIndexName));
-  file_ = std::move(next);
+  // Opened again only for the name in its errors.
+  file_ = folder_->Open(kIndexName, Folder::Access::kWrite).value_or(std::move(next));
   return absl::OkStatus();
 }
 

@@ -16,13 +16,14 @@ class IndexFile {
   static absl::StatusOr<IndexFile> Open(Folder& folder, Folder::Access access);
 
   // All that can be read of it. A bad header counts as damage.
-  Replayed Load() const;
+  Replayed Load();
 
+  // Up to the end of its entries.
   uint64_t bytes() const { return bytes_; }
 
   // Both sync. After an error, only Replace() may follow.
   absl::Status Append(std::string entries);
-  // A crash leaves the old entries, or some or all of the new.
+  // A crash leaves the old entries or the new. Where no second file can be had, some of each.
   absl::Status Replace(const std::string& entries);
 
  private:

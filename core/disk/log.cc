@@ -153,13 +153,15 @@ uint64_t PutBytes(const ChunkShape& shape, size_t runs) {
 Replayed Replay(std::string_view log) {
   Replayer replayer(log.size());
   uint64_t damaged_bytes = 0;
-  while (!log.empty()) {
+  const size_t last_zeros = log.size() - (log.find_last_not_of('\0') + 1);
+  while (log.size() > last_zeros) {
     size_t bytes = replayer.Apply(log);
     if (bytes == 0) damaged_bytes += bytes = std::min(kAlignment, log.size());
     log.remove_prefix(bytes);
   }
   Replayed replayed = std::move(replayer).Finish();
   replayed.damaged_bytes = damaged_bytes;
+  replayed.padding_bytes = log.size();
   return replayed;
 }
 

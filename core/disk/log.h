@@ -26,6 +26,8 @@ struct Replayed {
   Wear wear;
   // What was passed over.
   uint64_t damaged_bytes = 0;
+  // The zeros at the end.
+  uint64_t padding_bytes = 0;
 };
 
 // `log` is what follows the header, and may be anything.

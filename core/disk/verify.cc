@@ -41,7 +41,7 @@ absl::StatusOr<Verified> Verify(Folder& folder,
   KVDEPOT_ASSIGN_OR_RETURN(const bool has_store, HasStore(folder));
   if (!has_store) return absl::NotFoundError("there is no store in it");
   KVDEPOT_ASSIGN_OR_RETURN(const DataFile data, DataFile::Open(folder, Folder::Access::kRead));
-  KVDEPOT_ASSIGN_OR_RETURN(const IndexFile index, IndexFile::Open(folder, Folder::Access::kRead));
+  KVDEPOT_ASSIGN_OR_RETURN(IndexFile index, IndexFile::Open(folder, Folder::Access::kRead));
   Replayed replayed = index.Load();
   std::ranges::sort(replayed.records, {}, [](const auto& record) { return record->runs[0].first; });
   Verified verified{.chunks = replayed.records.size(),

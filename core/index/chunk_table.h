@@ -99,8 +99,6 @@ class ChunkTable {
     if (--length->second == 0) unfull_lengths_.erase(length);
   }
 
-  void Reserve(size_t chunks) { chunks_.reserve(chunks); }
-
   const Lru<Chunk>& lru() const { return lru_; }
   uint64_t listed() const { return chunks_.size(); }
   uint64_t pinned() const { return pinned_; }

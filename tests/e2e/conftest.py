@@ -3,7 +3,10 @@
 import collections
 import contextlib
 import functools
+import itertools
 import os
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ import kvdepot
 from harness import cuda
 from harness.cpu import Cpu
 from harness.daemon import SIMULATED_DRIVER, Daemon
+from harness.disk import CannotMountError, Disk, FileSystem
 from harness.kv import Shape
 from harness.worker import Worker
 
@@ -22,6 +26,9 @@ def pytest_addoption(parser):
         choices=["sim", "gpu"],
         default="sim",
         help="the CUDA driver to test on: the simulated one, or the machine's",
+    )
+    parser.addoption(
+        "--crash-rounds", type=int, default=15, help="kills or power cuts in each crash test"
     )
 
 
@@ -96,6 +103,36 @@ def stack():
 @pytest.fixture
 def start_daemon(stack):
     return lambda *arguments, **options: stack.enter_context(Daemon(*arguments, **options)).start()
+
+
+@pytest.fixture
+def scratch(stack):
+    """Not under /tmp, which may be in memory and so take any alignment."""
+    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kvdepot-", dir="/var/tmp")))
+
+
+@pytest.fixture
+def mount(stack, scratch):
+    def mount(*arguments):
+        try:
+            return stack.enter_context(FileSystem(scratch, *arguments))
+        except CannotMountError as error:
+            pytest.skip(str(error))
+
+    return mount
+
+
+@pytest.fixture
+def new_disk(scratch):
+    numbers = itertools.count()
+    return lambda size="64MiB", on=None: Disk(
+        (on.path if on else scratch) / f"disk{next(numbers)}", size
+    )
+
+
+@pytest.fixture
+def disk(new_disk):
+    return new_disk()
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import stat
 import subprocess
@@ -111,7 +112,10 @@ def test_bench_verifies_and_reports_every_row(device):
     result = cli("bench", "--device", device.kind, "--layers", 1, "--rounds", 1, "--json")
     assert result.returncode == 0, result.stderr
     rows = json.loads(result.stdout)["rows"]
-    assert [row["test"] for row in rows] == ["store", "retrieve"] * 4 + ["lookup"] * 2
+    tests = ["store", "retrieve"] * 4 + ["lookup"] * 2
+    assert [row["test"] for row in rows] == tests * 2 + ["retrieve"] * 2
+    assert [row["tier"] for row in rows] == ["host"] * 10 + ["disk"] * 10 + ["host"] * 2
+    assert all(("of_ceiling" in row) == bool(shutil.which("fio")) for row in rows[10:18])
     assert {row["bytes"] for row in rows[:8]} == {4 * 2000 * 4096, 4 * 1792 * 4096}
 
 

@@ -78,6 +78,21 @@ def test_identities_are_the_same_after_a_restart(start_daemon, new_worker, conne
     assert not any(other.cache.lookup(TOKENS, **CALL) for other in others)
 
 
+@pytest.mark.parametrize("faulty", [False, True])
+def test_only_the_same_identity_hits_on_disk_after_a_restart(
+    start_daemon, disk, new_worker, faulty
+):
+    daemon = start_daemon(*disk.arguments, faulty=faulty)
+    new_worker(daemon, **ATTACH).save(TOKENS, **CALL)
+    daemon.kill()
+    daemon.start()
+    others = [new_worker(daemon, **ATTACH | change) for change in OTHER_WORKERS.values()]
+    assert not any(other.cache.lookup(TOKENS, **CALL) for other in others)
+    same = new_worker(daemon, **ATTACH)
+    assert not any(same.retrieve(TOKENS, **CALL | change) for change in OTHER_CALLS.values())
+    assert same.retrieve(TOKENS, **CALL) == 100
+
+
 def test_clear_of_one_model_leaves_the_others(daemon, new_worker):
     cleared, kept = new_worker(daemon, model="a", revision="1"), new_worker(daemon, model="b")
     cleared.store(TOKENS), kept.store(TOKENS)

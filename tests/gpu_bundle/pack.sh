@@ -14,12 +14,12 @@ trap 'rm -rf "$stage"' EXIT
 root=$stage/kvdepot-gpu-bundle
 mkdir -p "$root"/{bin,lib,tests,docs}
 
-cp "$BUILD"/bin/{kvdepotd,kvdepot,kvdepot_example,kvdepot_unit_tests} "$root/bin"
+cp "$BUILD"/bin/{kvdepotd,kvdepotd_faulty,kvdepot,kvdepot_example,kvdepot_unit_tests} "$root/bin"
 cp "$BUILD/lib/libkvdepot_sim_cuda.so" "$root/lib"
 for build in "$BUILD" "$BUILD_312"; do
   cmake --install "$build" --component python --prefix "$root/python" >/dev/null
 done
-cp -r tests/{bench,e2e,harness} "$root/tests"
+cp -r tests/{bench,data,e2e,harness} "$root/tests"
 rm "$root"/tests/e2e/{test_plain_grpc,plain_client}.py # they need grpcio-tools, and no GPU
 cp README.md pyproject.toml client/example/demo.py "$root"
 cp docs/clients.md "$root/docs"

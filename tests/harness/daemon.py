@@ -30,11 +30,12 @@ def cli(*arguments, **options):
 
 
 class Daemon:
-    def __init__(self, *arguments, size="64MiB", env=None):
+    def __init__(self, *arguments, size="64MiB", env=None, faulty=False):
         # Not under pytest's folder, whose name is too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="kvdepot-", dir="/tmp"))
         self.socket = str(self.folder / "sock")
-        self.command = [BIN / "kvdepotd", "--socket", self.socket, "--host-size", str(size)]
+        program = BIN / ("kvdepotd_faulty" if faulty else "kvdepotd")
+        self.command = [program, "--socket", self.socket, "--host-size", str(size)]
         self.command += arguments
         self.env = env or {}
         self.process = None
@@ -48,6 +49,20 @@ class Daemon:
         wait_until(lambda: self.serving() or self.process.poll() is not None)
         assert self.process.poll() is None, self.log()
         return self
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(30) == 0, self.log()
+
+    def restart(self, *workers):
+        """Stops it if it runs, and starts it. Returns once `workers` can use it again."""
+        if self.process.returncode is None:
+            self.stop()
+        self.start()
+        wait_until(lambda: self.attached(workers))
+
+    def attached(self, workers):
+        return all(worker.is_served_by(self) for worker in workers)
 
     def serving(self):
         return cli("status", "--socket", self.socket).returncode == 0
@@ -105,8 +120,7 @@ class Daemon:
         try:
             if self.process and self.process.returncode is None:
                 self.thaw()
-                self.process.terminate()
-                assert self.process.wait(30) == 0, self.log()
+                self.stop()
         finally:
             if self.process:
                 self.kill()

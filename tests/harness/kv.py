@@ -36,6 +36,31 @@ class Shape:
         return self.blocks * self.block_size
 
 
+HEAD_FIRST = Shape("block kv head token dim")
+OPAQUE = Shape("block kv head token dim", opaque=True)
+LAYOUTS = {
+    "kv_first": Shape(),
+    "block_first": Shape("block kv token head dim"),
+    "head_before_token": HEAD_FIRST,
+    "head_before_token_by_strides": Shape(memory_order="block kv head token dim"),
+    "head_before_block": Shape("kv head block token dim"),
+    "token_innermost": Shape("block head dim token", separate=True),
+    "kv_inside_token": Shape("block token head kv dim"),
+    "separate_k_and_v": Shape("block token head dim", separate=True),
+    "one_allocation": Shape(one_allocation=True),
+    "layer_axis": Shape("block layer kv token head dim"),
+    "mla": Shape("block token dim", dim=576),
+    "opaque": OPAQUE,
+    "opaque_kv_first": Shape(opaque=True),
+    "unpaged": Shape("block head token dim", blocks=3, block_size=150, separate=True),
+    "blocks_of_one_token": Shape(blocks=300, block_size=1),
+    "blocks_that_do_not_divide_chunks": HEAD_FIRST.but(block_size=7),
+    "gaps_between_heads": Shape(padding=3),
+    "odd_width_and_alignment": Shape(heads=3, dim=37, offset=1, one_allocation=True),
+    "pieces_large_enough_for_dma": Shape(layers=2, blocks=16, heads=8, dim=513),
+}
+
+
 class Kv:
     """`get` and `put` work on the host's copy. `push` and `pull` move it to and from the device."""
 

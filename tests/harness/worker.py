@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 
+import kvdepot
 from harness.daemon import ROOT
 from harness.kv import Kv
 
@@ -42,6 +43,33 @@ class Worker:
 
     def store(self, tokens, **options):
         return self.cache.store(tokens, self.compute(tokens), **options).wait()
+
+    def store_after(self, skipped, tokens):
+        """Starts a store whose first `skipped` slots hold poison."""
+        slots = self.kv.paged(self.rng, len(tokens))
+        self.kv.poison()
+        self.kv.write(slots[skipped:], self.kv.rows_of(tokens)[skipped:])
+        return self.cache.store(tokens, slots, np.arange(len(tokens)) >= skipped)
+
+    def save(self, tokens, step=None, **options):
+        """Stores `tokens`, `step` more at a time, and each time waits for the disk."""
+        slots, step = self.compute(tokens), step or len(tokens)
+        for end in range(step, len(tokens) + step, step):
+            part = tokens[:end]
+            assert self.cache.store(part, slots[:end], **options).wait() == len(part)
+            self.client.flush()
+
+    def is_served_by(self, daemon):
+        """Whether its client, which is for it alone, has attached to this run of the daemon."""
+        try:
+            reached = self.client.status()["pid"] == daemon.process.pid
+        except kvdepot.Error:
+            return False
+        # One that is never released is accepted only if it is attached, and stores nothing.
+        probe = prompt(1 << 20, self.kv.shape.block_size)
+        return reached and bool(
+            self.cache.store(probe, range(len(probe)), released=0).wait_for_accept()
+        )
 
     def start_retrieve(self, tokens, **options):
         """Poisons the memory, and returns the transfer and its slots."""

@@ -19,6 +19,7 @@
 //   KVDEPOT_SIM_VERSION      the CUDA version that it claims (13000)
 //   KVDEPOT_SIM_FAULT_AFTER  makes the copy or kernel after this many fail
 //   KVDEPOT_SIM_FULL_WHILE   names a file; while it exists, there is no memory for a context
+//   KVDEPOT_SIM_HANG_WHILE   names a file; while it exists, streams do nothing
 #pragma once
 
 #include <cuda.h>

@@ -1,5 +1,7 @@
 // Streams and events.
 
+#include <unistd.h>
+
 #include <condition_variable>
 #include <deque>
 #include <map>
@@ -48,6 +50,7 @@ State& state = *new State;
 void Run(const std::shared_ptr<Queue>& queue, uint32_t number) {
   std::mt19937 random(static_cast<uint32_t>(Setting("KVDEPOT_SIM_SEED", 1) * 1000) + number);
   std::uniform_int_distribution<int64_t> delay(0, Setting("KVDEPOT_SIM_DELAY_US", 200));
+  const char* hang_while = std::getenv("KVDEPOT_SIM_HANG_WHILE");
   std::unique_lock lock(state.mutex);
   while (true) {
     state.changed.wait(lock, [&] { return !queue->work.empty() || queue->destroyed; });
@@ -56,6 +59,9 @@ void Run(const std::shared_ptr<Queue>& queue, uint32_t number) {
     queue->work.pop_front();
     lock.unlock();
     std::this_thread::sleep_for(std::chrono::microseconds(delay(random)));
+    while (hang_while != nullptr && access(hang_while, F_OK) == 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
     if (StickyError() == CUDA_SUCCESS) {
       if (const CUresult result = work(random); result != CUDA_SUCCESS) SetStickyError(result);
     }

@@ -61,5 +61,15 @@ TEST(PageAllocator, RandomUseNeverSharesAPageOrCrossesASlabAndLeavesNoFragments)
   EXPECT_EQ(Take(allocator, kPages).size(), 8);
 }
 
+TEST(PageAllocator, ClaimTakesJustThosePagesOrNone) {
+  PageAllocator pages(10, 100);
+  EXPECT_TRUE(pages.Claim({.first = 3, .count = 2}));
+  EXPECT_FALSE(pages.Claim({.first = 1, .count = 3}));
+  EXPECT_FALSE(pages.Claim({.first = 4, .count = 2}));
+  EXPECT_FALSE(pages.Claim({.first = 9, .count = 2}));
+  EXPECT_TRUE(pages.Claim({.first = 0, .count = 3}));
+  EXPECT_EQ(pages.free_pages(), 5);
+}
+
 }  // namespace
 }  // namespace kvdepot
