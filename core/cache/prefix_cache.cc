@@ -194,7 +194,9 @@ Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferS
 
   Transfer transfer = TransferOf(entries, first_token, attachment, spec);
   if (promise.load) transfer.plan.set_feed(promise.load->feed());
-  transfer.settle = [this, promise = std::move(promise), tokens = transfer.tokens.size(),
+  transfer.settle = [this, promise = std::move(promise),
+                     ahead_of_writes = write_behind_.courtesy().BeginRetrieve(),
+                     tokens = transfer.tokens.size(),
                      bytes = transfer.plan.bytes()](Outcome outcome) -> uint32_t {
     if (outcome == Outcome::kFailed) failed_tokens_ += tokens;
     if (outcome != Outcome::kDone) return 0;

@@ -16,18 +16,6 @@ void Append(Spans& spans, const Spans& more) {
   spans.insert(spans.end(), more.begin(), more.end());
 }
 
-// `memory` is the bytes of `layers`.
-void AppendChecksums(const ChunkShape& shape, LayerRange layers, const Spans& memory,
-                     DataFile::Table& checksums) {
-  const uint64_t first = shape.Offset(layers.pool, layers.begin);
-  uint64_t begin = first;
-  for (uint32_t layer = layers.begin; layer < layers.end; ++layer) {
-    const uint64_t end = shape.Offset(layers.pool, layer + 1);
-    checksums.push_back(Checksum(SubSpans(memory, begin - first, end - begin)));
-    begin = end;
-  }
-}
-
 }  // namespace
 
 absl::StatusOr<DataFile> DataFile::Open(Folder& folder, Folder::Access access) {
@@ -46,33 +34,41 @@ absl::StatusOr<DataFile> DataFile::Open(Folder& folder, Folder::Access access) {
   return DataFile(std::move(file));
 }
 
-absl::StatusOr<uint64_t> DataFile::Write(const Record& record,
-                                         std::span<const Spans> extents) const {
-  const ChunkShape& shape = record.shape;
+absl::StatusOr<uint64_t> DataFile::Write(const PageList& runs, const WriteOrder& order) const {
+  const ChunkShape& shape = order.shape;
   // The rest of an extent's last block may hold another chunk's bytes, so it goes by way of these.
-  Blocks last_blocks(extents.size() * kIoBlockBytes);
-  Table table;
+  Blocks last_blocks(shape.pools() * kIoBlockBytes);
+  // To the end of the page: a file system tracks each stretch that has never been written.
+  Blocks table_blocks((PagesFor(shape) * kPageBytes) - StartOf(shape, shape.pools()));
   Spans all;
-  for (uint32_t pool = 0; pool < extents.size(); ++pool) {
-    AppendChecksums(shape, {.pool = pool, .begin = 0, .end = shape.Layers(pool)}, extents[pool],
-                    table);
+  for (uint32_t pool = 0; pool < shape.pools(); ++pool) {
     const uint64_t whole = RoundDown(shape.ExtentBytes(pool), kIoBlockBytes);
-    Append(all, SubSpans(extents[pool], 0, whole));
+    Append(all, SubSpans(order.extents[pool], 0, whole));
     if (whole == shape.ExtentBytes(pool)) continue;
     all.push_back(last_blocks.bytes().subspan(pool * kIoBlockBytes, kIoBlockBytes));
-    Gather(SubSpans(extents[pool], whole, kIoBlockBytes), all.back().data());
+    Gather(SubSpans(order.extents[pool], whole, kIoBlockBytes), all.back().data());
   }
-  const std::span<const std::byte> table_bytes = std::as_bytes(std::span(table));
-  Blocks table_blocks(table_bytes.size());
-  std::ranges::copy(table_bytes, table_blocks.bytes().data());
   all.push_back(table_blocks.bytes());
 
+  // Checksums are made a part at a time too, so that they never leave the drive idle for long.
+  Table table;
+  uint32_t pool = 0;
+  uint32_t layer = 0;
   for (uint64_t done = 0, bytes = BytesIn(all); done < bytes;) {
-    const uint64_t now = bytes - done < 2 * kWriteBytes ? bytes - done : kWriteBytes;
-    KVDEPOT_RETURN_IF_ERROR(Move(&File::Write, record.runs, done, SubSpans(all, done, now)));
+    const uint64_t now = bytes - done < kWriteBytes + kMiB ? bytes - done : kWriteBytes;
+    order.pace(now);
+    while (pool < shape.pools() && StartOf(shape, pool) + shape.Offset(pool, layer) < done + now) {
+      table.push_back(Checksum(
+          SubSpans(order.extents[pool], shape.Offset(pool, layer), shape.SliceBytes(pool, layer))));
+      if (++layer < shape.Layers(pool)) continue;
+      layer = 0;
+      ++pool;
+    }
+    std::ranges::copy(std::as_bytes(std::span(table)), table_blocks.bytes().data());
+    KVDEPOT_RETURN_IF_ERROR(Move(&File::Write, runs, done, SubSpans(all, done, now)));
     done += now;
   }
-  return Checksum(table_bytes);
+  return Checksum(std::as_bytes(std::span(table)));
 }
 
 absl::StatusOr<DataFile::Table> DataFile::ReadTable(const Record& record) const {
@@ -103,13 +99,16 @@ absl::Status DataFile::Read(const Record& record, const Table& table, LayerRange
   if (head > 0) Scatter(memory.front().data() + (begin % kIoBlockBytes), SubSpans(to, 0, head));
   if (tail > 0) Scatter(memory.back().data(), SubSpans(to, bytes - tail, tail));
 
-  Table found;
-  AppendChecksums(shape, layers, to, found);
-  const auto wanted = std::span(table).subspan(shape.SlicesBefore(layers.pool) + layers.begin);
-  const auto wrong = std::ranges::mismatch(found, wanted).in1;
-  if (wrong == found.end()) return absl::OkStatus();
-  return absl::DataLossError(
-      absl::StrCat("layer ", layers.begin + (wrong - found.begin()), " of a chunk is damaged"));
+  const uint32_t slices_before = shape.SlicesBefore(layers.pool);
+  uint64_t offset = 0;
+  for (uint32_t layer = layers.begin; layer < layers.end; ++layer) {
+    const uint64_t slice_bytes = shape.SliceBytes(layers.pool, layer);
+    if (Checksum(SubSpans(to, offset, slice_bytes)) != table[slices_before + layer]) {
+      return absl::DataLossError(absl::StrCat("layer ", layer, " of a chunk is damaged"));
+    }
+    offset += slice_bytes;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status DataFile::Copy(PageRun from, const PageList& to) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -9,6 +10,7 @@
 #include "core/base/spans.h"
 #include "core/disk/folder.h"
 #include "core/disk/record.h"
+#include "core/tier/backend.h"
 
 namespace kvdepot::disk {
 
@@ -23,8 +25,8 @@ class DataFile {
 
   File& file() const { return *file_; }
 
-  // Fills the pages of `record`, and returns its seal. `extents` are as for Backend::Write().
-  absl::StatusOr<uint64_t> Write(const Record& record, std::span<const Spans> extents) const;
+  // Returns the chunk's seal.
+  absl::StatusOr<uint64_t> Write(const PageList& runs, const WriteOrder& order) const;
 
   // The checksum of each slice.
   using Table = std::vector<uint64_t>;

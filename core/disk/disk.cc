@@ -18,8 +18,11 @@ namespace {
 constexpr uint64_t kLeastGrowthPages = 64 * kMiB / kPageBytes;
 constexpr uint64_t kMostGrowthPages = 4 * kGiB / kPageBytes;
 
-// See Catalog::Reserve().
-uint64_t SlackPages(uint64_t data_pages) { return std::min(data_pages / 32, kGiB / kPageBytes); }
+// See Catalog::Reserve(). Room for the backlog is made at once, so that one sync frees it all.
+uint64_t SlackPages(uint64_t data_pages, uint64_t backlog_bytes) {
+  const uint64_t pages = (data_pages / 32) + std::min(backlog_bytes / kPageBytes, data_pages / 4);
+  return std::min(pages, kGiB / kPageBytes);
+}
 
 // Has a pin on its record.
 class DiskChunk final : public TierChunk {
@@ -88,10 +91,9 @@ class Disk final : public Backend {
     return pages < limits_.data_pages && budget_.Allows(pages * kPageBytes, WriteBudget::Now());
   }
 
-  absl::StatusOr<std::shared_ptr<TierChunk>> Write(const ChunkName& name, const ChunkShape& shape,
-                                                   std::span<const Spans> extents) override {
-    KVDEPOT_ASSIGN_OR_RETURN(const std::shared_ptr<DiskChunk> chunk, Reserve(name, shape));
-    KVDEPOT_ASSIGN_OR_RETURN(chunk->record().seal, data_.Write(chunk->record(), extents));
+  absl::StatusOr<std::shared_ptr<TierChunk>> Write(const WriteOrder& order) override {
+    KVDEPOT_ASSIGN_OR_RETURN(const std::shared_ptr<DiskChunk> chunk, Reserve(order));
+    KVDEPOT_ASSIGN_OR_RETURN(chunk->record().seal, data_.Write(chunk->record().runs, order));
     return chunk;
   }
 
@@ -103,10 +105,17 @@ class Disk final : public Backend {
 
   absl::Status Sync(bool last) override {
     const std::lock_guard lock(sync_mutex_);
-    Catalog::Changes changes = catalog_.BeginSync(last, index_.bytes());
+    absl::Status status = Persist(last);
+    // Written afresh, the index may fit in the room that it has.
+    return absl::IsResourceExhausted(status) ? Persist(/*whole=*/true) : status;
+  }
+
+ private:
+  absl::Status Persist(bool whole) {
+    Catalog::Changes changes = catalog_.BeginSync(whole, index_.bytes());
     absl::Status status;
     if (changes.whole || !changes.entries.empty()) {
-      if (const std::lock_guard budget_lock(budget_mutex_); budget_.limited()) {
+      if (const std::lock_guard lock(budget_mutex_); budget_.limited()) {
         AppendWear(changes.entries, budget_.wear());
       }
       // A new file is written even if this fails, since it may carry a clear.
@@ -121,24 +130,22 @@ class Disk final : public Backend {
     return status;
   }
 
- private:
   std::shared_ptr<DiskChunk> Own(Record* record) {
     return record != nullptr ? std::make_shared<DiskChunk>(catalog_, data_, *record) : nullptr;
   }
 
-  absl::StatusOr<std::shared_ptr<DiskChunk>> Reserve(const ChunkName& name,
-                                                     const ChunkShape& shape) {
+  absl::StatusOr<std::shared_ptr<DiskChunk>> Reserve(const WriteOrder& order) {
+    const ChunkShape& shape = order.shape;
     const uint64_t pages = PagesFor(shape);
     const std::lock_guard lock(room_mutex_);
     if (!Accepts(shape)) return absl::ResourceExhaustedError("the write budget is spent");
-    const uint64_t slack = SlackPages(data_pages_);
+    const uint64_t slack = SlackPages(data_pages_, order.backlog());
     absl::Status grown;
     if (catalog_.free_pages() < pages + slack) grown = Grow(pages + slack);
-    Record* record = catalog_.Reserve(name, shape, slack);
-    // Twice, since a failed append is followed by a new file, which may need less room.
-    for (int syncs = 0; syncs < 2 && record == nullptr && catalog_.cooling(); ++syncs) {
+    Record* record = catalog_.Reserve(order.name, shape, slack);
+    if (record == nullptr && catalog_.cooling()) {
       grown = Sync(/*last=*/false);
-      record = catalog_.Reserve(name, shape, slack);
+      record = catalog_.Reserve(order.name, shape, slack);
     }
     if (record == nullptr) {
       KVDEPOT_RETURN_IF_ERROR(grown);

@@ -17,7 +17,7 @@ std::vector<ReadQueue::Read> ReadsFrom(const Tier& tier, std::span<const Hold::E
     for (uint64_t number = 0; number < entry.fill->reads(); ++number) {
       const uint32_t layer = entry.fill->FirstLayerOf(number);
       if (layer >= by_layer.size()) by_layer.resize(layer + 1);
-      by_layer[layer].push_back({.sink = entry.fill, .number = number});
+      by_layer[layer].push_back({.sink = entry.fill, .number = number, .follows = layer > 0});
     }
   }
   std::vector<ReadQueue::Read> reads;

@@ -71,7 +71,7 @@ class Stager::Stream final : public Feed,
     }
     const Saved& source = chunks_[staged_ % chunks_.size()];
     const uint64_t offset = source.chunk->shape().Offset(pool, layer);
-    const uint64_t bytes = source.chunk->shape().Offset(pool, next_layer) - offset;
+    const uint64_t bytes = source.chunk->shape().SliceBytes(pool, layer);
     const uint64_t memory_bytes = (offset % kIoBlockBytes) + bytes;
     uint64_t& free_pages = stager_.free_pages_[source.tier];
     if (HostPool::PagesFor(memory_bytes) > free_pages) {

@@ -1,8 +1,5 @@
 #include "core/pipeline/write_behind.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <ranges>
 
@@ -11,7 +8,7 @@
 namespace kvdepot {
 namespace {
 
-// Chunks that one tier writes at a time. While it has reads to do, one.
+// Chunks that one tier writes at a time.
 constexpr uint32_t kWritersPerTier = 4;
 
 // Bounds the queue's own memory, since a job names its whole prefix.
@@ -20,7 +17,7 @@ constexpr uint64_t kMostItems = 1U << 19;
 }  // namespace
 
 WriteBehind::WriteBehind(const HostPool& pool, PrefixIndex& index, Tiers& tiers)
-    : index_(index), passing_(tiers.host_only_stages()), most_pages_(2 * pool.chunk_pages()) {
+    : index_(index), passing_(tiers.host_only_stages()), pool_pages_(pool.chunk_pages()) {
   for (Tier& tier : tiers) {
     lanes_.push_back(
         {.tier = &tier, .size_bytes = static_cast<double>(tier.backend().usage().size_bytes)});
@@ -51,7 +48,7 @@ void WriteBehind::Add(std::span<const Hold::Entry> entries, std::span<const Pool
   items_ += job.items.size();
   jobs_.push_back(std::move(job));
   for (auto oldest = jobs_.begin();
-       oldest != jobs_.end() && (closed_ || queued_pages_ > most_pages_ ||
+       oldest != jobs_.end() && (closed_ || queued_pages_ > 2 * pool_pages_ ||
                                  (items_ > kMostItems && oldest->number != jobs_added_));) {
     Abandon(oldest++);
   }
@@ -91,8 +88,6 @@ WriteBehind::Usage WriteBehind::usage() const {
 
 void WriteBehind::Serve() {
   NameThisThread("write tier");
-  // Checksums must not take the cores from copies that a worker waits for.
-  setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), 10);
   std::unique_lock lock(mutex_);
   while (!stopped_) {
     if (!Step(lock)) work_.wait(lock);
@@ -138,7 +133,7 @@ bool WriteBehind::MustWait(const Job::Item& item, Lane*& best) {
       continue;
     }
     later = true;
-    if (!tier.serving() || lane.writing >= (tier.reads().busy() ? 1 : kWritersPerTier)) continue;
+    if (!tier.serving() || lane.writing >= kWritersPerTier) continue;
     if (best == nullptr || lane.turnover < best->turnover) best = &lane;
   }
   return later && best == nullptr;
@@ -155,7 +150,18 @@ bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
 
   std::vector<Spans> memory;
   for (const auto& extent : chunk.extents) memory.push_back(extent->SpansOf(0, extent->bytes()));
-  absl::StatusOr<Saved> written = lane.tier->Write(chunk.name, *item.shape, memory);
+  const auto backlog = [&] {
+    const uint64_t share = queued_pages_ / lanes_.size() * HostPool::kPageBytes;
+    return share - std::min(share, kWritersPerTier * item.shape->Bytes());
+  };
+  const auto pace = [this](uint64_t bytes) {
+    if (queued_pages_ < pool_pages_ / 2) courtesy_.GiveWay(bytes);
+  };
+  absl::StatusOr<Saved> written = lane.tier->Write({.name = chunk.name,
+                                                    .shape = *item.shape,
+                                                    .extents = memory,
+                                                    .backlog = backlog,
+                                                    .pace = pace});
   chunk.extents.clear();
   const bool published = written.ok() && index_.Publish(*written, chunk.clears_before, passing_);
 

@@ -15,6 +15,7 @@
 #include "core/base/basics.h"
 #include "core/base/patience.h"
 #include "core/index/prefix_index.h"
+#include "core/pipeline/courtesy.h"
 #include "core/tier/tiers.h"
 
 namespace kvdepot {
@@ -51,6 +52,9 @@ class WriteBehind : Immovable {
 
   // Waits for the writes under way, and starts no more.
   void Stop();
+
+  // Writes give way to retrieves for as long as the queue has less than half of the pool.
+  Courtesy& courtesy() { return courtesy_; }
 
   // What the queued chunks take of the host pool.
   uint64_t queued_pages() const { return queued_pages_; }
@@ -93,7 +97,8 @@ class WriteBehind : Immovable {
 
   PrefixIndex& index_;
   const bool passing_;
-  const uint64_t most_pages_;
+  const uint64_t pool_pages_;
+  Courtesy courtesy_;
   std::atomic<uint64_t> queued_pages_ = 0;
 
   mutable std::mutex mutex_;

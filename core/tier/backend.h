@@ -14,6 +14,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "core/base/basics.h"
 #include "core/base/spans.h"
@@ -36,6 +37,18 @@ class TierChunk : Immovable {
   // place within an I/O block that they have in their extent. After an error, the backend has
   // forgotten the chunk.
   virtual absl::Status Read(LayerRange layers, const Spans& to) = 0;
+};
+
+// A chunk to be written.
+struct WriteOrder {
+  const ChunkName& name;
+  const ChunkShape& shape;
+  // One for each pool. They start on I/O blocks.
+  std::span<const Spans> extents;
+  // The bytes that this tier is yet to be given of what is queued now, erring low.
+  absl::FunctionRef<uint64_t()> backlog;
+  // Called before each part of the work, with its size. It may take a few milliseconds.
+  absl::FunctionRef<void(uint64_t)> pace;
 };
 
 // Thread-safe. Only TierChunk::Read(), Write() and Sync() may wait for I/O.
@@ -68,11 +81,8 @@ class Backend : Immovable {
   // Whether a write of `shape` is worth trying now.
   virtual bool Accepts(const ChunkShape& shape) const = 0;
 
-  // `extents` start on I/O blocks. The chunk is not found until it is published, and goes with the
-  // result if it never is.
-  virtual absl::StatusOr<std::shared_ptr<TierChunk>> Write(const ChunkName& name,
-                                                           const ChunkShape& shape,
-                                                           std::span<const Spans> extents) = 0;
+  // The chunk is not found until it is published, and goes with the result if it never is.
+  virtual absl::StatusOr<std::shared_ptr<TierChunk>> Write(const WriteOrder& order) = 0;
   virtual void Publish(TierChunk& written) = 0;
 
   // Of one model, or of all. Returns their keys.

@@ -41,6 +41,9 @@ class ChunkShape {
 
   // Where `layer` starts in the extent of `pool`. Past the last layer, where the extent ends.
   uint64_t Offset(uint32_t pool, uint32_t layer) const;
+  uint64_t SliceBytes(uint32_t pool, uint32_t layer) const {
+    return Offset(pool, layer + 1) - Offset(pool, layer);
+  }
   uint64_t ExtentBytes(uint32_t pool) const { return Offset(pool, UINT32_MAX); }
   uint64_t Bytes() const;
 

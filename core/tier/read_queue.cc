@@ -1,6 +1,7 @@
 #include "core/tier/read_queue.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/base/process.h"
 
@@ -63,20 +64,24 @@ void ReadQueue::Stop() {
 
 void ReadQueue::Serve() {
   NameThisThread("read tier");
-  const auto waiting = [this] { return !awaited_.empty() || !ahead_.empty(); };
   std::unique_lock lock(mutex_);
   while (true) {
-    work_.wait(lock, [&] { return stopped_ || waiting(); });
+    work_.wait(lock, [&] { return stopped_ || HasWork(); });
     if (stopped_) return;
-    const auto read = running_.insert(running_.end(), Take());
+    const void* owner = nullptr;
+    const auto read = running_.insert(running_.end(), Take(owner));
     // Threads wake one another in a chain, so a small load wakes few.
-    if (waiting()) work_.notify_one();
+    if (HasWork()) work_.notify_one();
     lock.unlock();
     const std::optional<bool> verified = Run(*read);
 
     std::list<Read> finished;
     lock.lock();
     finished.splice(finished.end(), running_, read);
+    if (const auto line = std::ranges::find(awaited_, owner, &Line::owner);
+        line != awaited_.end() && !std::exchange(line->open, true)) {
+      work_.notify_one();
+    }
     lock.unlock();
     finished.clear();
     if (verified) finished_(*verified);
@@ -84,15 +89,22 @@ void ReadQueue::Serve() {
   }
 }
 
-ReadQueue::Read ReadQueue::Take() {
-  const bool ahead = awaited_.empty() || (!ahead_.empty() && ++turn_ % kAheadTurn == 0);
+bool ReadQueue::HasWork() const {
+  return !ahead_.empty() || std::ranges::any_of(awaited_, &Line::ready);
+}
+
+ReadQueue::Read ReadQueue::Take(const void*& owner) {
+  auto line = std::ranges::find_if(awaited_, &Line::ready);
+  const bool ahead = line == awaited_.end() || (!ahead_.empty() && ++turn_ % kAheadTurn == 0);
   std::list<Line>& lines = ahead ? ahead_ : awaited_;
-  Read read = std::move(lines.front().reads.front());
-  lines.front().reads.pop_front();
-  if (lines.front().reads.empty()) {
-    lines.pop_front();
+  if (ahead) line = ahead_.begin();
+  owner = line->owner;
+  Read read = std::move(line->reads.front());
+  line->reads.pop_front();
+  if (line->reads.empty()) {
+    lines.erase(line);
   } else if (!ahead) {
-    lines.splice(lines.end(), lines, lines.begin());
+    lines.splice(lines.end(), lines, line);
   }
   return read;
 }
@@ -100,10 +112,8 @@ ReadQueue::Read ReadQueue::Take() {
 std::optional<bool> ReadQueue::Run(const Read& read) {
   const std::optional<ReadSink::Order> order = read.sink->Claim(read.number);
   if (!order) return std::nullopt;
-  ++running_count_;
   const bool verified =
       health_.Watch([&] { return order->chunk->Read(order->layers, order->to); }).ok();
-  --running_count_;
   if (verified) read_bytes_ += BytesIn(order->to);
   read.sink->Finish(read.number, verified);
   return verified;

@@ -51,6 +51,9 @@ class ReadQueue : Immovable {
   struct Read {
     std::shared_ptr<ReadSink> sink;
     uint64_t number = 0;
+    // It waits until some read of its line has ended. A drive serves what it is given in any order,
+    // so this is how a first layer gets ahead.
+    bool follows = false;
   };
   enum class Urgency : uint8_t { kAwaited, kAhead };
 
@@ -70,23 +73,26 @@ class ReadQueue : Immovable {
   // Waits for the reads under way, and starts no more.
   void Stop();
 
-  bool busy() const { return running_count_ > 0; }
   uint64_t read_bytes() const { return read_bytes_; }
 
  private:
   struct Line {
     const void* owner;
     std::deque<Read> reads;  // never empty
+    bool open = false;       // to the reads that follow
+
+    bool ready() const { return open || !reads.front().follows; }
   };
 
   void Serve();
-  Read Take();  // needs the lock
+  // These need the lock.
+  bool HasWork() const;
+  Read Take(const void*& owner);
   // Nothing if it was not wanted.
   std::optional<bool> Run(const Read& read);
 
   Health& health_;
   const std::function<void(bool)> finished_;
-  std::atomic<uint32_t> running_count_ = 0;
   std::atomic<uint64_t> read_bytes_ = 0;
 
   std::mutex mutex_;

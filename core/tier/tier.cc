@@ -11,14 +11,13 @@ Tier::Tier(std::unique_ptr<Backend> backend, Duration timeout, Listener listener
       syncer_([this](bool last) { return health_.Watch([&] { return backend_->Sync(last); }); }),
       reads_(health_, [this](bool verified) { NoteRead(verified); }) {}
 
-absl::StatusOr<Saved> Tier::Write(const ChunkName& name, const ChunkShape& shape,
-                                  std::span<const Spans> extents) {
+absl::StatusOr<Saved> Tier::Write(const WriteOrder& order) {
   Saved written{.tier = this};
   KVDEPOT_RETURN_IF_ERROR(health_.Watch([&]() -> absl::Status {
-    KVDEPOT_ASSIGN_OR_RETURN(written.chunk, backend_->Write(name, shape, extents));
+    KVDEPOT_ASSIGN_OR_RETURN(written.chunk, backend_->Write(order));
     return absl::OkStatus();
   }));
-  written_bytes_ += shape.Bytes();
+  written_bytes_ += order.shape.Bytes();
   return written;
 }
 

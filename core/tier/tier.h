@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <span>
 
 #include "absl/status/statusor.h"
 #include "core/base/basics.h"
@@ -57,8 +56,7 @@ class Tier : Immovable {
   Syncer& syncer() { return syncer_; }
 
   // As in Backend. A sync follows soon after the second.
-  absl::StatusOr<Saved> Write(const ChunkName& name, const ChunkShape& shape,
-                              std::span<const Spans> extents);
+  absl::StatusOr<Saved> Write(const WriteOrder& order);
   void Publish(TierChunk& written);
 
   Report report() const;

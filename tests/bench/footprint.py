@@ -27,11 +27,14 @@ def start_up():
         print(f"start to `status`, pool of {size / 2**30:.2f} GiB: {seconds * 1e3:.0f} ms")
 
 
-def bytes_beyond_pool(daemon):
-    """All that is resident, libraries included, less the pool and the workers' own memory."""
+def resident_bytes(daemon):
+    """All that is resident, libraries included, less the workers' own memory."""
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    resident = sum(map(int, re.findall(r"Rss(?:Anon|File):\s+(\d+)", status))) * 1024
-    return resident - CHUNKS * PAGE
+    return sum(map(int, re.findall(r"Rss(?:Anon|File):\s+(\d+)", status))) * 1024
+
+
+def bytes_beyond_pool(daemon):
+    return resident_bytes(daemon) - CHUNKS * PAGE
 
 
 def cpu_seconds(daemon):

@@ -21,18 +21,24 @@ MODELS = {
 }
 
 
-def measure(client, name, ceiling):
+def allocate(name):
+    """The KV of one of MODELS, its layout, and the bytes of a token."""
     layers, layout, heads, head_size, dtype = MODELS[name]
     axes = layout.split()
     sizes = {"kv": 2, "block": SLOTS // BLOCK_SIZE, "token": BLOCK_SIZE, "head": heads}
     kv = [
         kvdepot.shared_empty([sizes.get(a, head_size) for a in axes], dtype) for _ in range(layers)
     ]
-    block_axis, rng = axes.index("block"), np.random.default_rng()
+    return kv, layout, math.prod(kv[0].shape) // SLOTS * dtype.itemsize * layers
+
+
+def measure(client, name, ceiling):
+    kv, layout, token_bytes = allocate(name)
+    block_axis, rng = layout.split().index("block"), np.random.default_rng()
 
     with client.attach(name, kv, layout) as cache:
         for tokens in 16, 256, 8000:
-            size = math.prod(kv[0].shape) // SLOTS * dtype.itemsize * layers * tokens
+            size = token_bytes * tokens
             blocks = torch.arange(tokens // BLOCK_SIZE)
             copies = [layer.index_select(block_axis, blocks) for layer in kv]
 

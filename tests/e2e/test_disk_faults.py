@@ -22,8 +22,9 @@ def state(daemon, disk=0):
 
 
 def fails(worker, tokens):
-    transfer, _ = worker.start_retrieve(tokens)
-    return len(transfer.wait_for_accept()) > 0 and not transfer.wait().any()
+    """Whether a retrieve of what a lookup finds gives nothing."""
+    held = worker.cache.lookup(tokens)
+    return held > 0 and not worker.start_retrieve(tokens)[0].wait().any()
 
 
 @pytest.mark.parametrize("pool", ["64MiB", MOSTLY_STAGED])

@@ -72,7 +72,7 @@ def test_full_tier_comes_back_with_its_accounting_and_its_cap(
             assert disk.bytes_taken() <= disk.size
         before = daemon.status()["disks"][0]
         assert before["evicted_chunks"] > 0
-        assert before["used_bytes"] > 0.85 * disk.size
+        assert before["used_bytes"] > 0.8 * disk.size
 
         getattr(daemon, stop)()
         daemon.restart(*workers)
