@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <set>
 
@@ -43,8 +44,7 @@ void AddSeconds(CLI::App& app, const std::string& name, Duration& time, const st
   app.add_option_function<double>(
          name,
          [name, &time](double seconds) {
-           // So put that NaN fails too.
-           if (!(seconds > 0 && seconds <= 86400)) {
+           if (std::isnan(seconds) || seconds <= 0 || seconds > 86400) {
              throw CLI::ValidationError(name, "must be above 0, and at most a day");
            }
            time = std::chrono::round<Duration>(Seconds(seconds));

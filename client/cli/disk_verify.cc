@@ -48,7 +48,7 @@ absl::StatusOr<disk::Verified> VerifyOne(const std::string& path) {
 }
 
 bool IsSound(const absl::StatusOr<disk::Verified>& store) {
-  return store.ok() && store->damaged_chunks == 0 && store->damaged_index_bytes == 0;
+  return store.ok() && store->damaged_chunks == 0 && store->damaged_metadata_bytes == 0;
 }
 
 Json ToJson(const std::string& path, const absl::StatusOr<disk::Verified>& store) {
@@ -60,7 +60,7 @@ Json ToJson(const std::string& path, const absl::StatusOr<disk::Verified>& store
   json["chunks"] = store->chunks;
   json["bytes"] = store->bytes;
   json["damaged_chunks"] = store->damaged_chunks;
-  json["damaged_index_bytes"] = store->damaged_index_bytes;
+  json["damaged_metadata_bytes"] = store->damaged_metadata_bytes;
   return json;
 }
 
@@ -69,8 +69,8 @@ std::string ToText(const absl::StatusOr<disk::Verified>& store) {
   const std::string size = absl::StrCat(store->chunks, " chunks, ", FormatBytes(store->bytes));
   if (IsSound(store)) return size + ", all sound";
   return absl::StrCat(size, "; damaged: ", store->damaged_chunks, " chunks, and ",
-                      store->damaged_index_bytes,
-                      " bytes of the index. The daemon serves the rest");
+                      store->damaged_metadata_bytes,
+                      " bytes of metadata. The daemon serves the rest");
 }
 
 }  // namespace

@@ -27,7 +27,8 @@ inline Spans SubSpans(const Spans& spans, uint64_t offset, uint64_t bytes) {
     const uint64_t taken = std::min(bytes, span.size() - skipped);
     if (taken > 0) part.push_back(span.subspan(skipped, taken));
     offset -= skipped;
-    if ((bytes -= taken) == 0) break;
+    bytes -= taken;
+    if (bytes == 0) break;
   }
   return part;
 }

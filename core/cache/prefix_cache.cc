@@ -142,11 +142,9 @@ Transfer PrefixCache::PlanStore(const Attachment& attachment, const TransferSpec
       RoundDown(chain.tokens(), attachment.save_unfull_chunk() ? CommonCellSize(attachment.pools())
                                                                : chain.chunk_size());
   const std::span<const PoolLayout> pools = attachment.pools();
-  // Where the pool only stages, evicting what is unwritten would lose it for the sake of this.
   Reservation reservation =
       index_.Reserve(chain, {.begin = std::min(first_token, end_token), .end = end_token},
-                     TagOfModel(attachment.model()), pools,
-                     tiers_.host_only_stages() ? write_behind_.queued_pages() : 0);
+                     TagOfModel(attachment.model()), pools);
   dropped_tokens_ += reservation.dropped_tokens;
   if (const Hold::Entry* seed = reservation.seed; seed && (!seed->fill || !Fits(*seed, pools))) {
     dropped_tokens_ += CopySeed(reservation, first_token, pools);
@@ -155,7 +153,7 @@ Transfer PrefixCache::PlanStore(const Attachment& attachment, const TransferSpec
   Transfer transfer = TransferOf(reservation.fresh, first_token, attachment, spec);
   std::unique_ptr<Loader::Load> seed_load;
   if (reservation.seed != nullptr) {
-    seed_load = loader_.ReadNow({reservation.seed, 1});
+    seed_load = loader_.ReadNow({reservation.seed, 1}, attachment.device());
     for (uint32_t pool = 0; pool < pools.size(); ++pool) {
       transfer.plan.EndAfter(pool, reservation.seed->chunk->extents[pool]);
     }
@@ -190,7 +188,7 @@ Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferS
   entries = {entries.begin(), std::ranges::find_if_not(entries, [&](const Hold::Entry& entry) {
                return Fits(entry, attachment.pools());
              })};
-  promise.load = loader_.ReadNow(entries);
+  promise.load = loader_.ReadNow(entries, attachment.device());
 
   Transfer transfer = TransferOf(entries, first_token, attachment, spec);
   if (promise.load) transfer.plan.set_feed(promise.load->feed());
@@ -208,8 +206,9 @@ Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferS
 }
 
 PrefixIndex::Intake PrefixCache::IntakeFrom(uint32_t first_token) const {
+  // What is unwritten is not evicted for this. Where the pool only stages, it is pinned anyway.
   return {.first_token = first_token,
-          .spared_pages = write_behind_.queued_pages(),
+          .spared_pages = tiers_.host_only_stages() ? 0 : write_behind_.queued_pages(),
           .passing = tiers_.host_only_stages()};
 }
 
@@ -248,6 +247,7 @@ bool PrefixCache::Drain(Deadline deadline) {
 
 void PrefixCache::Stop() {
   write_behind_.Stop();
+  loader_.Stop();
   for (Tier& tier : tiers_) tier.Stop();
 }
 

@@ -66,6 +66,7 @@ Record* Catalog::Reserve(const ChunkName& name, const ChunkShape& shape, uint64_
 
 void Catalog::Unpin(Record& record) {
   const std::lock_guard lock(mutex_);
+  record.used = true;
   Release(record);
 }
 
@@ -118,6 +119,13 @@ bool Catalog::cooling() const {
 Catalog::Changes Catalog::BeginSync(bool whole, uint64_t index_bytes) {
   const std::lock_guard lock(mutex_);
   Changes changes{.entries = std::exchange(entries_, {})};
+  std::vector<Key> used;
+  table_.lru().ForEachLatest([&](Record& record) {
+    if (record.used) used.push_back(record.name.key);
+    return std::exchange(record.used, false);
+  });
+  std::ranges::reverse(used);
+  if (!used.empty()) AppendUse(changes.entries, used);
   // A file that stays within twice what it must say is read in time that follows the count.
   const uint64_t most = std::min(limits_.log_bytes, (2 * snapshot_bytes_) + kMiB);
   changes.whole = std::exchange(needs_snapshot_, false) || whole ||

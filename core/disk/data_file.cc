@@ -21,17 +21,20 @@ void Append(Spans& spans, const Spans& more) {
 absl::StatusOr<DataFile> DataFile::Open(Folder& folder, Folder::Access access) {
   KVDEPOT_ASSIGN_OR_RETURN(std::unique_ptr<File> file, folder.Open(kDataName, access));
   file->GoDirect();
-  if (access == Folder::Access::kRead) return DataFile(std::move(file));
-  const std::string header = HeaderOf(kDataName);
-  Blocks block(header.size());
-  if (!file->Read(0, {block.bytes()}).ok() ||
-      std::memcmp(block.bytes().data(), header.data(), header.size()) != 0) {
-    block = Blocks(header.size());
-    std::memcpy(block.bytes().data(), header.data(), header.size());
-    KVDEPOT_RETURN_IF_ERROR(file->Write(0, {block.bytes()}));
-    KVDEPOT_RETURN_IF_ERROR(file->Sync());
+  DataFile data(std::move(file));
+  if (access == Folder::Access::kWrite && !data.HasSoundHeader()) {
+    Blocks block(kHeaderBytes);
+    HeaderOf(kDataName).copy(reinterpret_cast<char*>(block.bytes().data()), kHeaderBytes);
+    KVDEPOT_RETURN_IF_ERROR(data.file().Write(0, {block.bytes()}));
+    KVDEPOT_RETURN_IF_ERROR(data.file().Sync());
   }
-  return DataFile(std::move(file));
+  return data;
+}
+
+bool DataFile::HasSoundHeader() const {
+  Blocks block(kHeaderBytes);
+  return file_->Read(0, {block.bytes()}).ok() &&
+         std::memcmp(block.bytes().data(), HeaderOf(kDataName).data(), kHeaderBytes) == 0;
 }
 
 absl::StatusOr<uint64_t> DataFile::Write(const PageList& runs, const WriteOrder& order) const {

@@ -24,6 +24,7 @@ class DataFile {
   static absl::StatusOr<DataFile> Open(Folder& folder, Folder::Access access);
 
   File& file() const { return *file_; }
+  bool HasSoundHeader() const;
 
   // Returns the chunk's seal.
   absl::StatusOr<uint64_t> Write(const PageList& runs, const WriteOrder& order) const;

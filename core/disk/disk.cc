@@ -87,12 +87,11 @@ class Disk final : public Backend {
 
   bool Accepts(const ChunkShape& shape) const override {
     const uint64_t pages = PagesFor(shape);
-    const std::lock_guard lock(budget_mutex_);
-    return pages < limits_.data_pages && budget_.Allows(pages * kPageBytes, WriteBudget::Now());
+    return pages < limits_.data_pages && pages * kPageBytes <= BudgetLeft();
   }
 
   absl::StatusOr<std::shared_ptr<TierChunk>> Write(const WriteOrder& order) override {
-    KVDEPOT_ASSIGN_OR_RETURN(const std::shared_ptr<DiskChunk> chunk, Reserve(order));
+    KVDEPOT_ASSIGN_OR_RETURN(std::shared_ptr<DiskChunk> chunk, Reserve(order));
     KVDEPOT_ASSIGN_OR_RETURN(chunk->record().seal, data_.Write(chunk->record().runs, order));
     return chunk;
   }
@@ -111,6 +110,11 @@ class Disk final : public Backend {
   }
 
  private:
+  uint64_t BudgetLeft() const {
+    const std::lock_guard lock(budget_mutex_);
+    return budget_.Left(WriteBudget::Now());
+  }
+
   absl::Status Persist(bool whole) {
     Catalog::Changes changes = catalog_.BeginSync(whole, index_.bytes());
     absl::Status status;
@@ -139,7 +143,8 @@ class Disk final : public Backend {
     const uint64_t pages = PagesFor(shape);
     const std::lock_guard lock(room_mutex_);
     if (!Accepts(shape)) return absl::ResourceExhaustedError("the write budget is spent");
-    const uint64_t slack = SlackPages(data_pages_, order.backlog());
+    const uint64_t slack =
+        SlackPages(data_pages_, std::min(order.backlog(), BudgetLeft() - (pages * kPageBytes)));
     absl::Status grown;
     if (catalog_.free_pages() < pages + slack) grown = Grow(pages + slack);
     Record* record = catalog_.Reserve(order.name, shape, slack);

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kNameBytes = 16;
 
-enum class Found : uint8_t { kNothing, kOurs, kOther };
+enum class Found : uint8_t { kNothing, kOurs, kOther, kUnreadable };
 
 absl::StatusOr<Found> Inspect(Folder& folder, const char* name) {
   const absl::StatusOr<std::unique_ptr<File>> file = folder.Open(name, Folder::Access::kRead);
@@ -20,7 +20,7 @@ absl::StatusOr<Found> Inspect(Folder& folder, const char* name) {
   KVDEPOT_ASSIGN_OR_RETURN(const uint64_t size, (*file)->Size());
   if (size == 0) return Found::kNothing;
   std::string start(std::min(size, kIoBlockBytes), '\0');
-  KVDEPOT_RETURN_IF_ERROR((*file)->Read(0, {std::as_writable_bytes(std::span(start))}));
+  if (!(*file)->Read(0, {std::as_writable_bytes(std::span(start))}).ok()) return Found::kUnreadable;
   // What a power cut can leave of a file that was being created.
   if (size <= kIoBlockBytes && start.find_first_not_of('\0') == std::string::npos) {
     return Found::kNothing;
@@ -50,6 +50,9 @@ absl::StatusOr<bool> HasStore(Folder& folder) {
   KVDEPOT_ASSIGN_OR_RETURN(const Found index, Inspect(folder, kIndexName));
   if (data == Found::kOurs || index == Found::kOurs) return true;
   if (data == Found::kNothing && index == Found::kNothing) return false;
+  if (data != Found::kOther && index != Found::kOther) {
+    return absl::DataLossError("its files cannot be read: check the drive, or leave it out");
+  }
   return FailedPrecondition(data == Found::kOther ? kDataName : kIndexName,
                             " is not in kvdepot's format: remove it, or use another directory");
 }

@@ -36,7 +36,7 @@ Replayed IndexFile::Load() {
   ReadWhatCanBe(*file_, std::as_writable_bytes(std::span(contents)));
   const size_t header_bytes = std::min(kHeaderBytes, contents.size());
   Replayed replayed = Replay(std::string_view(contents).substr(header_bytes));
-  if (!contents.starts_with(HeaderOf(kIndexName))) replayed.damaged_bytes += header_bytes;
+  if (!contents.starts_with(HeaderOf(kIndexName))) replayed.damaged_bytes += kHeaderBytes;
   bytes_ -= replayed.padding_bytes;
   return replayed;
 }

@@ -1,5 +1,7 @@
 #include "core/disk/log.h"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <optional>
 #include <span>
@@ -11,8 +13,15 @@
 namespace kvdepot::disk {
 namespace {
 
-// "kPUT", "kDEL" and "kWER".
-enum class Kind : uint32_t { kPut = 0x5455506B, kDrop = 0x4C45446B, kWear = 0x5245576B };
+// "kPUT", "kDEL", "kUSE" and "kWER".
+enum class Kind : uint32_t {
+  kPut = 0x5455506B,
+  kDrop = 0x4C45446B,
+  kUse = 0x4553556B,
+  kWear = 0x5245576B
+};
+
+constexpr std::array kKinds = {Kind::kPut, Kind::kDrop, Kind::kUse, Kind::kWear};
 
 struct Frame {
   uint64_t checksum;  // of the rest of the entry
@@ -58,7 +67,7 @@ void Append(std::string& log, Kind kind, std::initializer_list<std::span<const s
 template <typename T>
 bool Take(std::string_view& bytes, T& value) {
   if (bytes.size() < sizeof(T)) return false;
-  std::memcpy(&value, bytes.data(), sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
   bytes.remove_prefix(sizeof(T));
   return true;
 }
@@ -95,8 +104,7 @@ class Replayer {
     std::string_view body = log;
     Frame frame{};
     if (!Take(body, frame) || frame.body_bytes > body.size() ||
-        frame.body_bytes % kAlignment != 0 ||
-        (frame.kind != Kind::kPut && frame.kind != Kind::kDrop && frame.kind != Kind::kWear)) {
+        frame.body_bytes % kAlignment != 0 || std::ranges::count(kKinds, frame.kind) == 0) {
       return 0;
     }
     const size_t bytes = sizeof(frame) + frame.body_bytes;
@@ -113,15 +121,25 @@ class Replayer {
  private:
   bool ApplyBody(Kind kind, std::string_view body) {
     if (kind == Kind::kWear) return Take(body, replayed_.wear);
-    Key key;
-    std::unique_ptr<Record> record = kind == Kind::kPut ? ParsePut(body) : nullptr;
-    if (!Take(body, key) || (kind == Kind::kPut && !record)) return false;
-    if (const auto old = places_.extract(key)) replayed_.records[old.mapped()] = nullptr;
-    if (record) {
-      places_.emplace(key, replayed_.records.size());
-      replayed_.records.push_back(std::move(record));
+    if (kind == Kind::kPut) return Add(ParsePut(body));
+    for (Key key; Take(body, key);) {
+      std::unique_ptr<Record> record = Remove(key);
+      if (kind == Kind::kUse) Add(std::move(record));
     }
     return true;
+  }
+
+  bool Add(std::unique_ptr<Record> record) {
+    if (!record) return false;
+    Remove(record->name.key);
+    places_.emplace(record->name.key, replayed_.records.size());
+    replayed_.records.push_back(std::move(record));
+    return true;
+  }
+
+  std::unique_ptr<Record> Remove(const Key& key) {
+    const auto place = places_.extract(key);
+    return place ? std::move(replayed_.records[place.mapped()]) : nullptr;
   }
 
   Replayed replayed_;
@@ -143,6 +161,10 @@ void AppendPut(std::string& log, const Record& record) {
 }
 
 void AppendDrop(std::string& log, const Key& key) { Append(log, Kind::kDrop, {BytesOf(key)}); }
+
+void AppendUse(std::string& log, std::span<const Key> keys) {
+  Append(log, Kind::kUse, {std::as_bytes(keys)});
+}
 
 void AppendWear(std::string& log, Wear wear) { Append(log, Kind::kWear, {BytesOf(wear)}); }
 

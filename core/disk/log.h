@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,13 +16,14 @@ namespace kvdepot::disk {
 // Each appends one entry.
 void AppendPut(std::string& log, const Record& record);
 void AppendDrop(std::string& log, const Key& key);
+void AppendUse(std::string& log, std::span<const Key> keys);
 void AppendWear(std::string& log, Wear wear);
 
 // The size of the first of those.
 uint64_t PutBytes(const ChunkShape& shape, size_t runs);
 
 struct Replayed {
-  // Put and not dropped since, the oldest first.
+  // Put and not dropped since, the one used longest ago first.
   std::vector<std::unique_ptr<Record>> records;
   Wear wear;
   // What was passed over.

@@ -25,6 +25,8 @@ struct Record {
   // it is listed.
   static constexpr uint64_t kNever = UINT64_MAX;
   uint64_t epoch = kNever;
+  // It has been used since the index file was last told of that.
+  bool used = false;
 
   uint64_t pages() const {
     uint64_t pages = 0;

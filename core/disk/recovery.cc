@@ -108,9 +108,10 @@ absl::StatusOr<Recovered> Recover(const Folder& folder, IndexFile& index, const 
     }
   }
   const uint64_t dropped = std::erase(store.records, nullptr);
-  store.stale_index = dropped > 0 || replayed.damaged_bytes > 0 || index.bytes() < kHeaderBytes;
+  store.stale_index = dropped > 0 || replayed.damaged_bytes > 0;
 
-  if (lost > 0 || replayed.damaged_bytes > 0) {
+  const bool is_new = old_pages == 1 && index.bytes() == 0;
+  if (lost > 0 || (replayed.damaged_bytes > 0 && !is_new)) {
     spdlog::warn("{}: passed over {} bytes of the index, and {} chunks whose data is gone",
                  Quoted(folder.path()), replayed.damaged_bytes, lost);
   }

@@ -45,7 +45,8 @@ absl::StatusOr<Verified> Verify(Folder& folder,
   Replayed replayed = index.Load();
   std::ranges::sort(replayed.records, {}, [](const auto& record) { return record->runs[0].first; });
   Verified verified{.chunks = replayed.records.size(),
-                    .damaged_index_bytes = replayed.damaged_bytes};
+                    .damaged_metadata_bytes =
+                        replayed.damaged_bytes + (data.HasSoundHeader() ? 0 : kHeaderBytes)};
   for (const auto& record : replayed.records) verified.bytes += record->shape.Bytes();
 
   std::atomic<size_t> next = 0;

@@ -12,8 +12,8 @@ struct Verified {
   uint64_t chunks = 0;
   uint64_t bytes = 0;
   uint64_t damaged_chunks = 0;
-  // The chunks that these named are not counted above.
-  uint64_t damaged_index_bytes = 0;
+  // In the index and the headers. The chunks that these named are not counted above.
+  uint64_t damaged_metadata_bytes = 0;
 };
 
 // Reads all of a store and checks every checksum. Changes nothing. `progress` is called now and

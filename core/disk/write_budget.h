@@ -30,8 +30,8 @@ class WriteBudget {
   bool limited() const { return bytes_a_day_ > 0; }
   Wear wear() const { return wear_; }
 
-  bool Allows(uint64_t bytes, uint64_t now) const {
-    return !limited() || OwedAt(now) + bytes <= bytes_a_day_;
+  uint64_t Left(uint64_t now) const {
+    return limited() ? bytes_a_day_ - std::min(OwedAt(now), bytes_a_day_) : UINT64_MAX;
   }
 
   void Spend(uint64_t bytes, uint64_t now) {

@@ -23,6 +23,8 @@ struct Chunk {
   std::shared_ptr<Fill> fill = {};
   // It is only passing through the pool, and goes with its last pin.
   bool passing = false;
+  // One of its pins is kept until it has been written, because the pool only stages.
+  bool unwritten = false;
 
   uint64_t pages() const {
     uint64_t pages = 0;

@@ -35,6 +35,12 @@ class Lru {
     for (Chunk* chunk = oldest_; chunk != nullptr; chunk = chunk->listing.newer) visit(*chunk);
   }
 
+  // Visits them from the last used back, for as long as `visit` returns true.
+  template <typename Visit>
+  void ForEachLatest(Visit visit) const {
+    for (Chunk* chunk = newest_; chunk != nullptr && visit(*chunk);) chunk = chunk->listing.older;
+  }
+
   // What evicting them all would free.
   uint64_t pages() const { return pages_; }
 

@@ -75,7 +75,7 @@ void PrefixIndex::TakeIn(std::vector<Hold::Entry>& entries, const Intake& intake
 }
 
 Reservation PrefixIndex::Reserve(const KeyChain& chain, TokenRange tokens, ModelTag model,
-                                 std::span<const PoolLayout> pools, uint64_t spared_pages) {
+                                 std::span<const PoolLayout> pools) {
   Reservation reservation{.hold = Hold(*this)};
   std::vector<Hold::Entry>& entries = reservation.hold.entries_;
   const uint32_t size = chain.chunk_size();
@@ -103,15 +103,18 @@ Reservation PrefixIndex::Reserve(const KeyChain& chain, TokenRange tokens, Model
     Pin(entries.emplace_back(std::move(entry)));
   }
 
-  bool full =
-      seed_at && entries[*seed_at].chunk == nullptr && !StartFill(entries[*seed_at], spared_pages);
+  bool full = false;
+  if (seed_at && entries[*seed_at].chunk == nullptr) {
+    full = !StartFill(entries[*seed_at], /*spared_pages=*/0);
+    if (!full) entries[*seed_at].chunk->passing = tiers_.host_only_stages();
+  }
   for (Hold::Entry& entry : entries) {
     if (entry.held()) continue;
     if (!full) {
       entry.chunk = NewChunk(
           NameOf(chain, entry.tokens, model),
           entry.tokens.size() == size ? full_shape : ChunkShape::Of(pools, entry.tokens.size()),
-          spared_pages);
+          /*spared_pages=*/0);
     }
     full = entry.chunk == nullptr;
     if (full) {
@@ -134,6 +137,8 @@ uint32_t PrefixIndex::Commit(const Reservation& reservation) {
     if (clears_.ClearedSince(reservation.clears_before, name.model)) continue;
     if (Find(name.key) != nullptr) continue;
     table_.List(*entry.chunk);
+    entry.chunk->unwritten = tiers_.host_only_stages();
+    if (entry.chunk->unwritten) table_.Pin(*entry.chunk);
     tokens += name.tokens;
   }
   return tokens;
@@ -147,17 +152,22 @@ PrefixIndex::Peeked PrefixIndex::Peek(const Key& key) {
   return {.name = chunk->name, .extents = chunk->extents, .clears_before = clears_.count()};
 }
 
-bool PrefixIndex::Publish(const Saved& written, uint64_t clears_before, bool passing) {
+bool PrefixIndex::Publish(const Saved& written, uint64_t clears_before) {
   const ChunkName& name = written.chunk->name();
   const std::lock_guard lock(mutex_);
   if (clears_.ClearedSince(clears_before, name.model)) return false;
   written.tier->Publish(*written.chunk);
-  if (Chunk* chunk = passing ? Find(name.key) : nullptr) {
-    table_.Pin(*chunk);
-    chunk->passing = true;
-    Unpin(*chunk);
-  }
   return true;
+}
+
+void PrefixIndex::EndWrite(const Key& key, bool saved) {
+  if (!tiers_.host_only_stages()) return;
+  const std::lock_guard lock(mutex_);
+  Chunk* chunk = Find(key);
+  if (chunk == nullptr) return;
+  if (!std::exchange(chunk->unwritten, false)) table_.Pin(*chunk);
+  chunk->passing |= saved;
+  Unpin(*chunk);
 }
 
 uint64_t PrefixIndex::Clear(std::optional<ModelTag> model) {
@@ -277,7 +287,7 @@ void PrefixIndex::Unpin(Chunk& chunk) {
 }
 
 void PrefixIndex::Drop(Chunk& chunk) {
-  table_.Pin(chunk);
+  if (!std::exchange(chunk.unwritten, false)) table_.Pin(chunk);
   table_.Unlist(chunk);
   Unpin(chunk);
 }

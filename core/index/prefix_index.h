@@ -112,19 +112,23 @@ class PrefixIndex : Immovable {
   Hold Match(const KeyChain& chain, std::optional<Intake> intake = std::nullopt);
 
   // Reserves the chunks that `tokens` reaches into and that are not held, as many leading ones as
-  // fit. Never waits for room. `spared_pages` is as in Intake.
+  // fit. Never waits for room.
   Reservation Reserve(const KeyChain& chain, TokenRange tokens, ModelTag model,
-                      std::span<const PoolLayout> pools, uint64_t spared_pages = 0);
+                      std::span<const PoolLayout> pools);
 
   // Makes the new chunks visible and returns how many tokens they have. Leaves out those that
   // another store committed first, and all of them if their model was cleared meanwhile.
+  // Where the pool only stages, each stays in it until EndWrite().
   uint32_t Commit(const Reservation& reservation);
 
   Peeked Peek(const Key& key);
 
   // Makes visible in its tier what was written of a peeked chunk. False if its model was cleared
-  // meanwhile. If `passing`, the chunk leaves the pool.
-  bool Publish(const Saved& written, uint64_t clears_before, bool passing);
+  // meanwhile.
+  bool Publish(const Saved& written, uint64_t clears_before);
+
+  // The write-behind is done with a chunk, whether a tier has it now or not.
+  void EndWrite(const Key& key, bool saved);
 
   // Forgets the chunks of one model, or of all, in every tier, and returns their number. Those in
   // use stay readable for their holders.

@@ -36,7 +36,8 @@ std::unique_ptr<Loader::Load> Loader::ReadAhead(std::span<const Hold::Entry> ent
   return Queue(entries, ReadQueue::Urgency::kAhead);
 }
 
-std::unique_ptr<Loader::Load> Loader::ReadNow(std::span<const Hold::Entry> entries) {
+std::unique_ptr<Loader::Load> Loader::ReadNow(std::span<const Hold::Entry> entries,
+                                              const Device& device) {
   std::unique_ptr<Load> load = Queue(entries, ReadQueue::Urgency::kAwaited);
   std::vector<Saved> staged;
   for (const Hold::Entry& entry : entries) {
@@ -44,12 +45,15 @@ std::unique_ptr<Loader::Load> Loader::ReadNow(std::span<const Hold::Entry> entri
   }
   if (staged.empty()) return load;
   if (!load) load = std::make_unique<Load>(*this);
-  load->feed_ = stager_.Open(std::move(staged));
+  load->feed_ = stager_.Open(std::move(staged), device);
   return load;
 }
 
 void Loader::Prefetch(Hold hold) {
-  std::unique_ptr<Load> load = ReadAhead(hold.entries());
+  bool news = false;
+  for (const Hold::Entry& entry : hold.entries())
+    news |= entry.fill && entry.fill->MarkPrefetched();
+  std::unique_ptr<Load> load = news ? ReadAhead(hold.entries()) : nullptr;
   if (!load) return;
   {
     const std::lock_guard lock(mutex_);
@@ -79,12 +83,12 @@ std::unique_ptr<Loader::Load> Loader::Queue(std::span<const Hold::Entry> entries
 void Loader::EndPrefetches() {
   std::list<Prefetching> over;  // destroyed after the lock
   const std::lock_guard lock(mutex_);
-  for (auto next = prefetches_.begin(); next != prefetches_.end();) {
-    const auto prefetch = next++;
-    const std::span<const Hold::Entry> entries = prefetch->hold.entries();
-    size_t& ended = prefetch->ended;
+  while (!prefetches_.empty()) {
+    const std::span<const Hold::Entry> entries = prefetches_.front().hold.entries();
+    size_t& ended = prefetches_.front().ended;
     while (ended < entries.size() && !IsBeingRead(entries[ended])) ++ended;
-    if (ended == entries.size()) over.splice(over.end(), prefetches_, prefetch);
+    if (ended < entries.size()) return;
+    over.splice(over.end(), prefetches_, prefetches_.begin());
   }
 }
 

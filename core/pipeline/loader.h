@@ -40,13 +40,16 @@ class Loader : Immovable {
   std::unique_ptr<Load> ReadAhead(std::span<const Hold::Entry> entries);
 
   // The same for a transfer that waits for them, which is also fed those with no room in the pool.
-  std::unique_ptr<Load> ReadNow(std::span<const Hold::Entry> entries);
+  std::unique_ptr<Load> ReadNow(std::span<const Hold::Entry> entries, const Device& device);
 
   // ReadAhead() that keeps `hold` until the reads have ended.
   void Prefetch(Hold hold);
 
   // To be called when reads have finished or failed.
   void NoteReads();
+
+  // As in Stager.
+  void Stop() { stager_.Stop(); }
 
  private:
   struct Prefetching {
@@ -61,8 +64,8 @@ class Loader : Immovable {
   Tiers& tiers_;
   const std::function<void()> wake_;
   Stager stager_;
-  std::mutex mutex_;  // no other is taken under it
-  std::list<Prefetching> prefetches_;
+  std::mutex mutex_;                   // no other is taken under it
+  std::list<Prefetching> prefetches_;  // in the order in which they are read, and let go
 };
 
 }  // namespace kvdepot

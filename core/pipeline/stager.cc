@@ -4,6 +4,8 @@
 #include <array>
 #include <atomic>
 
+#include "core/base/process.h"
+
 namespace kvdepot {
 
 // One retrieve's slices, in a ring: copied_ <= arrived_ <= staged_ <= copied_ + kRingSlices.
@@ -11,8 +13,9 @@ class Stager::Stream final : public Feed,
                              public ReadSink,
                              public std::enable_shared_from_this<Stream> {
  public:
-  Stream(Stager& stager, std::vector<Saved> chunks)
+  Stream(Stager& stager, std::vector<Saved> chunks, const Device& device)
       : stager_(stager),
+        device_(device),
         chunks_(std::move(chunks)),
         parts_(chunks_.size() * chunks_.front().chunk->shape().pools()) {
     const ChunkShape& shape = chunks_.front().chunk->shape();
@@ -73,12 +76,12 @@ class Stager::Stream final : public Feed,
     const uint64_t offset = source.chunk->shape().Offset(pool, layer);
     const uint64_t bytes = source.chunk->shape().SliceBytes(pool, layer);
     const uint64_t memory_bytes = (offset % kIoBlockBytes) + bytes;
-    uint64_t& free_pages = stager_.free_pages_[source.tier];
-    if (HostPool::PagesFor(memory_bytes) > free_pages) {
+    if (!TakePages(*source.tier, HostPool::PagesFor(memory_bytes))) {
       if (!source.tier->serving()) failed_ = true;  // it may never give its pages back
+      if (overdue_ == Deadline::max()) overdue_ = Clock::now() + stager_.tiers_.timeout();
       return failed_;
     }
-    free_pages -= HostPool::PagesFor(memory_bytes);
+    overdue_ = Deadline::max();
     At(staged_) = {.source = source,
                    .memory = stager_.pool_.AllocateStaging(memory_bytes),
                    .offset = offset,
@@ -87,6 +90,9 @@ class Stager::Stream final : public Feed,
     if (!source.tier->reads().Add(this, ReadQueue::Urgency::kAwaited, {&read, 1})) failed_ = true;
     return true;
   }
+
+  // When it will have waited too long for pages.
+  Deadline overdue() const { return failed_ ? Deadline::max() : overdue_; }
 
   void Close() {
     closed_ = true;
@@ -122,12 +128,26 @@ class Stager::Stream final : public Feed,
     while (arrived_ < staged_ && At(arrived_).arrived) ++arrived_;
   }
 
+  bool TakePages(const Tier& tier, uint64_t pages) {
+    uint64_t& of_tier = stager_.pages_of_tier_[&tier];
+    uint64_t& of_device = stager_.pages_of_device_[{&tier, &device_}];
+    if (of_tier + pages > stager_.share_pages_) return false;
+    if (of_device > 0 && of_device + pages > stager_.share_pages_ / 2) return false;
+    of_tier += pages;
+    of_device += pages;
+    return true;
+  }
+
   void Free(Place& place) {
-    if (place.memory) stager_.free_pages_[place.source.tier] += place.memory->pages();
+    if (place.memory) {
+      stager_.pages_of_tier_[place.source.tier] -= place.memory->pages();
+      stager_.pages_of_device_[{place.source.tier, &device_}] -= place.memory->pages();
+    }
     place = {};
   }
 
   Stager& stager_;
+  const Device& device_;
   std::vector<Saved> chunks_;
   const uint64_t parts_;
   std::vector<uint32_t> layers_;  // of each pool
@@ -137,18 +157,22 @@ class Stager::Stream final : public Feed,
   uint64_t staged_ = 0;
   uint32_t released_ = 0;
   std::atomic<bool> failed_ = false;
+  Deadline overdue_ = Deadline::max();
   bool closed_ = false;
 };
 
 Stager::Stager(HostPool& pool, Tiers& tiers, std::function<void()> wake)
-    : pool_(pool), tiers_(tiers), wake_(std::move(wake)) {
-  for (const Tier& tier : tiers) free_pages_[&tier] = pool.staging_pages() / tiers.size();
-}
+    : pool_(pool),
+      tiers_(tiers),
+      wake_(std::move(wake)),
+      share_pages_(pool.staging_pages() / std::max<size_t>(tiers.size(), 1)),
+      watchdog_([this](const std::stop_token& stop) { FailTheStarved(stop); }) {}
 
-std::shared_ptr<Feed> Stager::Open(std::vector<Saved> chunks) {
-  auto stream = std::make_shared<Stream>(*this, std::move(chunks));
+std::shared_ptr<Feed> Stager::Open(std::vector<Saved> chunks, const Device& device) {
+  auto stream = std::make_shared<Stream>(*this, std::move(chunks), device);
   const std::lock_guard lock(mutex_);
   streams_.push_front(stream);
+  opened_.notify_one();
   return stream;
 }
 
@@ -178,6 +202,24 @@ void Stager::Pump(std::unique_lock<std::mutex> lock) {
   }
   lock.unlock();
   if (news) wake_();
+}
+
+void Stager::FailTheStarved(const std::stop_token& stop) {
+  NameThisThread("watch staging");
+  std::unique_lock lock(mutex_);
+  while (opened_.wait(lock, stop, [&] { return !streams_.empty(); }) && !stop.stop_requested()) {
+    const Clock::time_point now = Clock::now();
+    Deadline next = now + tiers_.timeout();
+    for (const std::shared_ptr<Stream>& stream : streams_) {
+      next = std::min(next, stream->overdue());
+      if (stream->overdue() <= now) stream->Fail();
+    }
+    opened_.wait_until(lock, stop, next, [] { return false; });
+    if (next > now) continue;
+    lock.unlock();
+    wake_();
+    lock.lock();
+  }
 }
 
 }  // namespace kvdepot

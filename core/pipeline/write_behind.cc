@@ -1,6 +1,7 @@
 #include "core/pipeline/write_behind.h"
 
 #include <algorithm>
+#include <optional>
 #include <ranges>
 
 #include "core/base/process.h"
@@ -11,16 +12,21 @@ namespace {
 // Chunks that one tier writes at a time.
 constexpr uint32_t kWritersPerTier = 4;
 
+// How far, as a part of their sizes, one tier may get ahead of another while that one is busy. Any
+// further, and it would evict its chunks of a prefix long before the other does.
+constexpr double kMostLead = 1.0 / 32;
+
 // Bounds the queue's own memory, since a job names its whole prefix.
 constexpr uint64_t kMostItems = 1U << 19;
 
 }  // namespace
 
 WriteBehind::WriteBehind(const HostPool& pool, PrefixIndex& index, Tiers& tiers)
-    : index_(index), passing_(tiers.host_only_stages()), pool_pages_(pool.chunk_pages()) {
+    : index_(index), pool_pages_(pool.chunk_pages()) {
   for (Tier& tier : tiers) {
     lanes_.push_back(
         {.tier = &tier, .size_bytes = static_cast<double>(tier.backend().usage().size_bytes)});
+    lanes_bytes_ += lanes_.back().size_bytes;
   }
   while (threads_.size() < lanes_.size() * kWritersPerTier) {
     threads_.emplace_back([this] { Serve(); });
@@ -35,7 +41,8 @@ void WriteBehind::Add(std::span<const Hold::Entry> entries, std::span<const Pool
   uint32_t shape_tokens = 0;
   const std::lock_guard lock(mutex_);
   for (const Hold::Entry& entry : entries) {
-    Job::Item& item = job.items.emplace_back(Job::Item{.key = entry.name().key});
+    Job::Item& item = job.items.emplace_back(
+        Job::Item{.key = entry.name().key, .was_saved = static_cast<bool>(entry.saved)});
     if (entry.saved || !queued_.insert(item.key).second) continue;
     if (std::exchange(shape_tokens, entry.tokens.size()) != entry.tokens.size()) {
       shape = std::make_shared<ChunkShape>(ChunkShape::Of(pools, shape_tokens));
@@ -119,24 +126,37 @@ bool WriteBehind::Step(std::unique_lock<std::mutex>& lock) {
     }
   }
   Dequeue(item);
-  EndIfDone(job);
+  // A tail is worthless without its head, and would only spend room and wear.
+  if (!item.pin && !item.was_saved && !queued_.contains(item.key)) {
+    Abandon(job);
+  } else {
+    EndIfDone(job);
+  }
   return true;
 }
 
 // Whether a tier will take `item` later, but none now. Else `best` is the one, or null.
 bool WriteBehind::MustWait(const Job::Item& item, Lane*& best) {
-  bool later = false;
+  bool any_serving = false;
+  bool any_stalled = false;
+  std::optional<double> least_turnover;
   for (Lane& lane : lanes_) {
-    Tier& tier = *lane.tier;
-    if (item.failed_lanes[&lane - lanes_.data()] ||
-        tier.health().state() == Health::State::kFailed || !tier.backend().Accepts(*item.shape)) {
+    const Health::State state = lane.tier->health().state();
+    any_serving |= state == Health::State::kServing;
+    any_stalled |= state == Health::State::kStalled;
+    if (state != Health::State::kServing || item.failed_lanes[&lane - lanes_.data()] ||
+        !lane.tier->backend().Accepts(*item.shape)) {
       continue;
     }
-    later = true;
-    if (!tier.serving() || lane.writing >= kWritersPerTier) continue;
-    if (best == nullptr || lane.turnover < best->turnover) best = &lane;
+    least_turnover = std::min(least_turnover.value_or(lane.turnover), lane.turnover);
+    if (lane.writing < kWritersPerTier && (best == nullptr || lane.turnover < best->turnover)) {
+      best = &lane;
+    }
   }
-  return later && best == nullptr;
+  if (least_turnover) return best == nullptr || best->turnover > *least_turnover + kMostLead;
+
+  // Waiting for a stalled tier would hold up what is queued for the others.
+  return any_stalled && !any_serving;
 }
 
 // Whether the tier now has the chunk.
@@ -144,6 +164,8 @@ bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
                         PrefixIndex::Peeked chunk, Lane& lane) {
   item.writing = true;
   ++lane.writing;
+  // One that was passed over for a while must not get everything once it is back.
+  for (Lane& other : lanes_) other.turnover = std::max(other.turnover, lane.turnover - kMostLead);
   lane.turnover += static_cast<double>(item.shape->Bytes()) / lane.size_bytes;
   lock.unlock();
   work_.notify_one();
@@ -151,7 +173,8 @@ bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
   std::vector<Spans> memory;
   for (const auto& extent : chunk.extents) memory.push_back(extent->SpansOf(0, extent->bytes()));
   const auto backlog = [&] {
-    const uint64_t share = queued_pages_ / lanes_.size() * HostPool::kPageBytes;
+    const auto share = static_cast<uint64_t>(
+        static_cast<double>(queued_pages_ * HostPool::kPageBytes) * lane.size_bytes / lanes_bytes_);
     return share - std::min(share, kWritersPerTier * item.shape->Bytes());
   };
   const auto pace = [this](uint64_t bytes) {
@@ -163,7 +186,7 @@ bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
                                                     .backlog = backlog,
                                                     .pace = pace});
   chunk.extents.clear();
-  const bool published = written.ok() && index_.Publish(*written, chunk.clears_before, passing_);
+  const bool published = written.ok() && index_.Publish(*written, chunk.clears_before);
 
   lock.lock();
   item.writing = false;
@@ -176,6 +199,7 @@ bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
 void WriteBehind::Dequeue(Job::Item& item) {
   if (!item.shape || item.writing) return;
   queued_.erase(item.key);
+  index_.EndWrite(item.key, item.pin != nullptr);
   queued_pages_ -= HostPool::PagesFor(item.shape->Bytes());
   if (!item.pin) ++dropped_chunks_;
   item.shape = nullptr;

@@ -66,6 +66,7 @@ class WriteBehind : Immovable {
   struct Job {
     struct Item {
       Key key;
+      bool was_saved = false;  // when it was queued
       // Null unless it is this job's to write.
       std::shared_ptr<const ChunkShape> shape = {};
       std::shared_ptr<TierChunk> pin = {};
@@ -96,7 +97,6 @@ class WriteBehind : Immovable {
   void EndIfDone(std::list<Job>::iterator job);
 
   PrefixIndex& index_;
-  const bool passing_;
   const uint64_t pool_pages_;
   Courtesy courtesy_;
   std::atomic<uint64_t> queued_pages_ = 0;
@@ -105,6 +105,7 @@ class WriteBehind : Immovable {
   std::condition_variable work_;
   std::condition_variable job_ended_;
   std::vector<Lane> lanes_;
+  double lanes_bytes_ = 0;
   std::list<Job> jobs_;  // the oldest first
   uint64_t jobs_added_ = 0;
   uint64_t items_ = 0;

@@ -89,7 +89,7 @@ class Backend : Immovable {
   virtual std::vector<Key> Forget(std::optional<ModelTag> model) = 0;
 
   // Makes all that was published and forgotten so far outlast a power cut. The `last` one before
-  // the daemon exits may save more, such as the order of use.
+  // the daemon exits may tidy up.
   virtual absl::Status Sync(bool last) = 0;
 };
 

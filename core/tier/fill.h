@@ -26,6 +26,9 @@ class Fill final : public ReadSink {
   const ChunkShape& shape() const { return source_.chunk->shape(); }
   State state() const { return state_; }
 
+  // True the first time.
+  bool MarkPrefetched() { return !prefetched_.exchange(true); }
+
   uint64_t reads() const { return reads_.size(); }
   uint32_t FirstLayerOf(uint64_t number) const { return reads_[number].layers.begin; }
 
@@ -45,6 +48,7 @@ class Fill final : public ReadSink {
   const Extents extents_;
   std::vector<Read> reads_;  // by pool, then by layer
   std::atomic<State> state_ = State::kReading;
+  std::atomic<bool> prefetched_ = false;
   std::mutex mutex_;
   uint64_t done_ = 0;
 };

@@ -26,10 +26,12 @@ bool ReadQueue::Add(const void* owner, Urgency urgency, std::span<const Read> re
   // Under the lock, so that FailAll() cannot slip in between.
   if (health_.state() != Health::State::kServing) return false;
   if (reads.empty()) return true;
-  std::list<Line>& lines = urgency == Urgency::kAwaited ? awaited_ : ahead_;
-  auto line = std::ranges::find(lines, owner, &Line::owner);
-  if (line == lines.end()) line = lines.insert(line, {.owner = owner, .reads = {}});
-  line->reads.insert(line->reads.end(), reads.begin(), reads.end());
+  const auto [place, is_new] = lines_.try_emplace(owner);
+  if (is_new) {
+    std::list<Line>& lines = ListOf(urgency);
+    place->second = lines.insert(lines.end(), {.owner = owner, .urgency = urgency, .reads = {}});
+  }
+  std::ranges::copy(reads, std::back_inserter(place->second->reads));
   work_.notify_one();
   return true;
 }
@@ -37,18 +39,19 @@ bool ReadQueue::Add(const void* owner, Urgency urgency, std::span<const Read> re
 void ReadQueue::Cancel(const void* owner) {
   std::list<Line> cancelled;  // destroyed after the lock
   const std::lock_guard lock(mutex_);
-  for (std::list<Line>* lines : {&awaited_, &ahead_}) {
-    const auto line = std::ranges::find(*lines, owner, &Line::owner);
-    if (line != lines->end()) cancelled.splice(cancelled.end(), *lines, line);
+  if (const auto line = lines_.extract(owner)) {
+    cancelled.splice(cancelled.end(), ListOf(line.mapped()->urgency), line.mapped());
   }
 }
 
 void ReadQueue::FailAll() {
   std::unique_lock lock(mutex_);
-  std::list<Line> lines = {{.owner = nullptr, .reads = {running_.begin(), running_.end()}}};
-  lines.splice(lines.end(), awaited_);
+  const std::list<Read> running = running_;
+  std::list<Line> lines = std::exchange(awaited_, {});
   lines.splice(lines.end(), ahead_);
+  lines_.clear();
   lock.unlock();
+  for (const Read& read : running) read.sink->Fail();
   for (const Line& line : lines) {
     for (const Read& read : line.reads) read.sink->Fail();
   }
@@ -78,8 +81,8 @@ void ReadQueue::Serve() {
     std::list<Read> finished;
     lock.lock();
     finished.splice(finished.end(), running_, read);
-    if (const auto line = std::ranges::find(awaited_, owner, &Line::owner);
-        line != awaited_.end() && !std::exchange(line->open, true)) {
+    if (const auto line = lines_.find(owner);
+        line != lines_.end() && !std::exchange(line->second->open, true)) {
       work_.notify_one();
     }
     lock.unlock();
@@ -96,12 +99,13 @@ bool ReadQueue::HasWork() const {
 ReadQueue::Read ReadQueue::Take(const void*& owner) {
   auto line = std::ranges::find_if(awaited_, &Line::ready);
   const bool ahead = line == awaited_.end() || (!ahead_.empty() && ++turn_ % kAheadTurn == 0);
-  std::list<Line>& lines = ahead ? ahead_ : awaited_;
   if (ahead) line = ahead_.begin();
+  std::list<Line>& lines = ListOf(line->urgency);
   owner = line->owner;
   Read read = std::move(line->reads.front());
   line->reads.pop_front();
   if (line->reads.empty()) {
+    lines_.erase(owner);
     lines.erase(line);
   } else if (!ahead) {
     lines.splice(lines.end(), lines, line);

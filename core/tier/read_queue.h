@@ -13,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "core/base/basics.h"
 #include "core/tier/backend.h"
 #include "core/tier/health.h"
@@ -78,6 +79,7 @@ class ReadQueue : Immovable {
  private:
   struct Line {
     const void* owner;
+    Urgency urgency;
     std::deque<Read> reads;  // never empty
     bool open = false;       // to the reads that follow
 
@@ -86,6 +88,9 @@ class ReadQueue : Immovable {
 
   void Serve();
   // These need the lock.
+  std::list<Line>& ListOf(Urgency urgency) {
+    return urgency == Urgency::kAwaited ? awaited_ : ahead_;
+  }
   bool HasWork() const;
   Read Take(const void*& owner);
   // Nothing if it was not wanted.
@@ -99,6 +104,7 @@ class ReadQueue : Immovable {
   std::condition_variable work_;
   std::list<Line> awaited_;
   std::list<Line> ahead_;
+  absl::flat_hash_map<const void*, std::list<Line>::iterator> lines_;
   std::list<Read> running_;
   uint64_t turn_ = 0;
   bool stopped_ = false;

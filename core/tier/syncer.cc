@@ -1,5 +1,6 @@
 #include "core/tier/syncer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/base/process.h"
@@ -11,8 +12,9 @@ Syncer::Syncer(std::function<absl::Status(bool)> sync)
 
 void Syncer::Soon() {
   const std::lock_guard lock(mutex_);
-  if (due_) return;
-  due_ = Clock::now() + std::chrono::milliseconds(100);
+  const Deadline due = Clock::now() + std::chrono::milliseconds(100);
+  if (due_ && *due_ <= due) return;
+  due_ = due;
   changed_.notify_all();
 }
 
@@ -31,7 +33,10 @@ absl::Status Syncer::Await(uint64_t ticket, const Patience& patience) {
 }
 
 void Syncer::Run(const std::stop_token& stop) {
+  constexpr auto kFirstRetry = std::chrono::milliseconds(250);
+  constexpr auto kLastRetry = std::chrono::minutes(1);
   NameThisThread("sync tier");
+  Duration pause = {};
   std::unique_lock lock(mutex_);
   while (changed_.wait(lock, stop, [&] { return due_.has_value(); })) {
     const Deadline due = due_.value_or(Deadline());
@@ -43,6 +48,8 @@ void Syncer::Run(const std::stop_token& stop) {
     lock.unlock();
     absl::Status status = sync_(last);
     lock.lock();
+    pause = status.ok() ? Duration() : std::clamp<Duration>(2 * pause, kFirstRetry, kLastRetry);
+    if (!status.ok() && !due_) due_ = Clock::now() + pause;
     status_ = std::move(status);
     ++ended_;
     changed_.notify_all();

@@ -14,7 +14,7 @@
 namespace kvdepot {
 
 // Syncs one tier on a thread of its own, so that many changes share one sync, and so that whoever
-// waits for it can give up. Thread-safe.
+// waits for it can give up. One that fails is tried again, less and less often. Thread-safe.
 class Syncer : Immovable {
  public:
   // `sync` is as Backend::Sync().

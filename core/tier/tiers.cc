@@ -33,11 +33,11 @@ Saved Tiers::FindLongestUnfull(const KeyChain& chain, uint32_t index, uint32_t l
   return longest;
 }
 
-std::vector<Key> Tiers::Forget(std::optional<ModelTag> model) {
-  std::vector<Key> all;
+absl::flat_hash_set<Key> Tiers::Forget(std::optional<ModelTag> model) {
+  absl::flat_hash_set<Key> all;
   for (Tier& tier : tiers_) {
     const std::vector<Key> keys = tier.backend().Forget(model);
-    all.insert(all.end(), keys.begin(), keys.end());
+    all.insert(keys.begin(), keys.end());
   }
   return all;
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "core/base/basics.h"
 #include "core/base/patience.h"
@@ -40,7 +41,7 @@ class Tiers : Immovable {
   // As in Backend. A tier that does not serve has nothing to find, but still forgets.
   Saved Find(const Key& key);
   Saved FindLongestUnfull(const KeyChain& chain, uint32_t index, uint32_t least_tokens);
-  std::vector<Key> Forget(std::optional<ModelTag> model);
+  absl::flat_hash_set<Key> Forget(std::optional<ModelTag> model);
 
   enum class Occasion : uint8_t {
     kClear,  // the only one that must reach a tier that has failed

@@ -10,9 +10,13 @@ constexpr uint64_t kAwaitedWeight = 256;
 
 }  // namespace
 
+uint32_t Scheduler::Entry::Released() {
+  return released = std::max(released, transfer.counters->released.load());
+}
+
 Plan::Position Scheduler::Entry::Limit() {
   if (outcome || transfer.counters->verdict != Verdict::kNone) return {};
-  return std::min(transfer.plan.Ready(), {.step = transfer.counters->released, .segment = 0});
+  return std::min(transfer.plan.Ready(), {.step = Released(), .segment = 0});
 }
 
 uint64_t Scheduler::Entry::Weight() const {
@@ -33,13 +37,12 @@ void Scheduler::Entry::ReadVerdict() {
   }
 }
 
-Scheduler::Pacing Scheduler::Pacing::Of(const Entry& entry) {
+Scheduler::Pacing Scheduler::Pacing::Of(Entry& entry) {
   const Plan& plan = entry.transfer.plan;
-  TransferCounters& counters = *entry.transfer.counters;
   // A feed reads nothing that is not released, so it must hear of each release.
-  if (counters.released < plan.steps()) counters.parked = 1;
+  if (entry.Released() < plan.steps()) entry.transfer.counters->parked = 1;
   return {
-      .feed = plan.feed(), .copied = plan.FedBefore(entry.landed()), .released = counters.released};
+      .feed = plan.feed(), .copied = plan.FedBefore(entry.landed()), .released = entry.Released()};
 }
 
 void Scheduler::Add(Transfer transfer, const void* owner) {

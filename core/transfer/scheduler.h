@@ -66,9 +66,12 @@ class Scheduler : Immovable {
     // Where each batch in flight starts. They are dealt in order.
     absl::InlinedVector<Plan::Position, 8> in_flight = {};
     uint32_t done_steps = 0;
+    // The most that the worker has said, since it cannot take a release back.
+    uint32_t released = 0;
     // Once set, no more batches are dealt.
     std::optional<Outcome> outcome = {};
 
+    uint32_t Released();
     Plan::Position Limit();
     Plan::Position landed() const { return in_flight.empty() ? next : in_flight.front(); }
     uint64_t Weight() const;
@@ -82,7 +85,7 @@ class Scheduler : Immovable {
     uint64_t copied;
     uint32_t released;
 
-    static Pacing Of(const Entry& entry);
+    static Pacing Of(Entry& entry);
     void Tell() const { feed->Pace(copied, released); }
   };
 

@@ -1,4 +1,4 @@
-"""The disk tier through Python: other shapes beside fio, a prefix larger than the pool, restarts."""
+"""The disk tier through Python: other shapes beside fio, a prefix past the pool, and restarts."""
 
 import json
 import os
@@ -105,8 +105,8 @@ def larger_than_the_pool(folder):
         ]
     plain, huge, first, whole = map(median, zip(*rounds[1:], strict=True))
     print(
-        f"{size / 1e9:.1f} GB through a pool of 256 MiB: {size / whole / 1e9:.1f} GB/s, first layer "
-        f"at 1/{whole / first:.0f}; fio {plain:.1f}, with huge pages {huge:.1f}"
+        f"{size / 1e9:.1f} GB through a pool of 256 MiB: {size / whole / 1e9:.1f} GB/s, "
+        f"first layer at 1/{whole / first:.0f}; fio {plain:.1f}, with huge pages {huge:.1f}"
     )
 
 

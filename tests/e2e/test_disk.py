@@ -178,6 +178,7 @@ def test_store_that_skips_into_a_chunk_takes_its_start_from_disk(
     worker.save(tokens[:48])
     assert worker.store_after(48, tokens).wait() == 104
     worker.client.flush()
+    assert daemon.status()["chunks"] == 0
     assert worker.retrieve(tokens) == 104
 
 
@@ -215,21 +216,32 @@ def test_disk_only_cuts_a_store_short_rather_than_lose_one_that_it_took(
 ):
     daemon = start_daemon(*disk.arguments, "--disk-only", size="4MiB", faulty=True)
     worker = new_worker(daemon, shape=WIDE)
+    worker.save(prompt(9, 128))
     disk.misbehave(("write", DATA, "hang"))
-    held = [worker.store(prompt(number, 128)) for number in range(5)]
+    held = [worker.store(prompt(0, 128))]
+    worker.cache.prefetch(prompt(9, 128))  # these are newer, but the ones to go
+    wait_until(lambda: daemon.status()["pinned_chunks"] == 4)
+    held += [worker.store(prompt(number, 128)) for number in range(1, 5)]
     assert held == [128, 128, 128, 64, 0]
     disk.misbehave()
     worker.client.flush()
     assert [worker.retrieve(prompt(number, 128)) for number in range(5)] == held
 
 
-def test_disk_evicts_what_was_used_longest_ago_tails_first(start_daemon, new_disk, new_worker):
+@pytest.mark.parametrize("crash", [False, True])
+def test_disk_evicts_what_was_used_longest_ago_tails_first(
+    start_daemon, new_disk, new_worker, crash
+):
     daemon = start_daemon(*new_disk("4MiB").arguments)
     worker = new_worker(daemon, shape=WIDE)
     hot, cold = prompt(1, 128), prompt(2, 256)
     worker.save(hot)
     worker.save(cold, step=64)
     assert where(worker.cache.locate(hot)) == (128, 0)  # a hit in the pool counts on disk too
+    if crash:
+        worker.client.flush()
+        daemon.kill()
+        daemon.restart(worker)
     worker.save(prompt(3, 160))
     daemon.restart(worker)
     assert [worker.retrieve(p) for p in (hot, cold, prompt(3, 160))] == [128, 160, 160]
@@ -244,9 +256,30 @@ def test_prefix_larger_than_the_disk_keeps_its_head(start_daemon, new_disk, new_
 
 
 def test_disks_are_filled_in_proportion_to_their_sizes(start_daemon, new_disk, new_worker):
-    daemon = start_daemon(*new_disk("16MiB").arguments, *new_disk("48MiB").arguments)
-    new_worker(daemon, shape=WIDE).save(prompt(1, 384), step=32)
-    assert [disk["chunks"] for disk in daemon.status()["disks"]] == [3, 9]
+    daemon = start_daemon(*new_disk("4MiB").arguments, *new_disk("60MiB").arguments)
+    worker = new_worker(daemon, shape=WIDE.but(blocks=256))
+    for number in range(2):
+        assert worker.store(prompt(10 * number, 2048)) == 2048
+    worker.client.flush()
+    small, large = (disk["chunks"] for disk in daemon.status()["disks"])
+    assert small + large == 128
+    assert 7 <= small <= 9
+
+
+def test_budget_is_not_spent_on_a_tail_whose_head_was_dropped(start_daemon, disk, new_worker):
+    daemon = start_daemon(*disk.arguments, "--disk-write-budget", "200KiB")
+    new_worker(daemon, shape=WIDE).save(prompt(1, 35))
+    assert daemon.status()["disks"][0]["written_bytes"] == 0
+
+
+def test_no_room_is_made_for_writes_that_the_budget_will_refuse(start_daemon, new_disk, new_worker):
+    daemon = start_daemon(*new_disk("8MiB").arguments, "--disk-write-budget", f"{31 * 272}KiB")
+    worker = new_worker(daemon, shape=WIDE.but(blocks=128))
+    for number in range(30):
+        worker.save(prompt(number, 32))
+    before = disk_status(worker)["chunks"]
+    worker.save(prompt(50, 1024))
+    assert disk_status(worker)["chunks"] == before
 
 
 def test_write_budget_holds_across_restarts(start_daemon, disk, new_worker):

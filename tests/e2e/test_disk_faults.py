@@ -114,6 +114,7 @@ def test_damaged_index_costs_only_the_entries_touched(start_daemon, disk, new_wo
         "no_data": (disk.data.unlink, [0] * 5),
     }[damage]
     harm()
+    assert cli("disk", "verify", disk.path).returncode == 1
     daemon.restart(worker)
     assert [worker.retrieve(tokens) // 32 for tokens in prompts] == hits
     worker.save(prompt(9, 100))
@@ -164,7 +165,7 @@ def test_index_that_had_no_room_catches_up(start_daemon, disk, new_worker):
     status = daemon.status()
     assert (status["disks"][0]["chunks"], status["unwritten_chunks"]) == (0, 4)
     disk.misbehave()
-    worker.client.flush()
+    wait_until(lambda: daemon.status()["disks"][0]["chunks"] == 4)
     daemon.kill()
     daemon.restart(worker)
     assert worker.retrieve(TOKENS) == 128
@@ -287,17 +288,57 @@ def test_hung_writes_hold_up_no_worker_and_no_other_disk(
     assert worker.retrieve(TOKENS) == 128
 
 
-def test_hung_gpu_holds_up_no_other_device(start_daemon, disk, simulated, new_worker, tmp_path):
-    flag = tmp_path / "hang"
-    daemon = start_daemon(*disk.arguments, "--disk-only", env={"KVDEPOT_SIM_HANG_WHILE": flag})
-    victim, bystander = new_worker(daemon, simulated), new_worker(daemon)
-    victim.save(TOKENS)
+@pytest.mark.parametrize("pool", ["2MiB", MOSTLY_STAGED])
+def test_hung_gpu_holds_up_no_other_device(
+    start_daemon, disk, simulated, new_worker, scratch, pool
+):
+    flag, long = scratch / "hang", prompt(1, 384)
+    daemon = start_daemon(
+        *disk.arguments,
+        "--disk-only",
+        "--disk-timeout",
+        "1",
+        size=pool,
+        env={"KVDEPOT_SIM_HANG_WHILE": flag},
+    )
+    victim, bystander = new_worker(daemon, simulated, ODD), new_worker(daemon, shape=ODD)
+    victim.save(long, step=32), bystander.save(OTHER, step=32)
     flag.touch()
-    transfer, slots = victim.start_retrieve(TOKENS)
+    transfer, _ = victim.start_retrieve(long)
     with pytest.raises(kvdepot.SlotsHeld):
         transfer.wait(0.05)
-    bystander.save(OTHER)
-    assert bystander.retrieve(OTHER) == bystander.retrieve(TOKENS) == 128
+    # In the smaller pool one slice takes all of the staging pages, and so the wait runs out.
+    mask = bystander.start_retrieve(OTHER)[0].wait()
+    assert mask.all() or pool == MOSTLY_STAGED
     assert sorted(worker["transfers"] for worker in daemon.status()["attachments"]) == [0, 1]
     flag.unlink()
-    assert victim.check_retrieve(transfer, TOKENS, slots) == 128
+    transfer.wait()
+    assert (victim.retrieve(long), bystander.retrieve(OTHER)) == (384, 128)
+
+
+def test_chunk_that_only_a_stalled_disk_could_take_does_not_block_the_queue(
+    start_daemon, new_disk, new_worker
+):
+    hung, good = new_disk(), new_disk()
+    daemon = start_daemon(*hung.arguments, *good.arguments, "--disk-timeout", "0.2", faulty=True)
+    worker = new_worker(daemon)
+    hung.misbehave(("write", DATA, "hang"))
+    worker.store(prompt(1, 32))
+    wait_until(lambda: state(daemon) == "stalled")
+    good.misbehave(("write", DATA, "eio"))
+    worker.store(prompt(2, 32))
+    wait_until(lambda: daemon.status()["totals"]["dropped_writes"] == 1)
+    good.misbehave()
+    worker.store(prompt(3, 128))
+    wait_until(lambda: daemon.status()["disks"][1]["chunks"] == 4)
+    hung.misbehave()
+
+
+@pytest.mark.parametrize("file", [DATA, INDEX])
+def test_header_that_cannot_be_read_does_not_stop_the_daemon(start_daemon, disk, new_worker, file):
+    daemon = start_daemon(*disk.arguments, faulty=True)
+    worker = new_worker(daemon, chunk_size=4)
+    worker.save(prompt(1, 384)), worker.save(OTHER)
+    disk.misbehave(("read", file, "eio", 0))
+    daemon.restart(worker)
+    assert worker.retrieve(OTHER) == 128

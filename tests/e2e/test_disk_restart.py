@@ -293,7 +293,7 @@ def test_verify_counts_damage_and_changes_nothing(start_daemon, disk, new_worker
     damaged = cli("disk", "verify", "--json", disk.path, disk.path / "missing", disk.path.parent)
     store, missing, empty = json.loads(damaged.stdout)
     assert damaged.returncode == 1
-    assert (store["chunks"], store["damaged_chunks"], store["damaged_index_bytes"]) == (3, 2, 88)
+    assert (store["chunks"], store["damaged_chunks"], store["damaged_metadata_bytes"]) == (3, 2, 88)
     assert "No such file" in missing["error"]
     assert "no store" in empty["error"]
     assert disk.contents() == before

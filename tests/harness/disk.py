@@ -51,13 +51,14 @@ class Disk:
         return sum(max(s.st_size, s.st_blocks * 512) for s in map(os.stat, self.path.iterdir()))
 
     def puts(self):
-        """The chunks that the index names, in its order."""
+        """The chunks that the index names, in the order of their entries."""
         log, at, puts = self.index.read_bytes(), 24, {}
         while at < len(log):
             kind, size = struct.unpack_from("<4sI", log, at + 8)
             body = log[at + 16 : at + 16 + size]
-            puts.pop(body[:16], None)
-            if kind == b"kPUT":
+            if kind == b"kDEL":
+                del puts[body]
+            elif kind == b"kPUT":
                 tokens, groups = struct.unpack_from("<II", body, 40)
                 shape, runs = body[48 : 48 + 16 * groups], body[48 + 16 * groups :]
                 slices = [s for _, n, s in struct.iter_unpack("<IIQ", shape) for _ in range(n)]

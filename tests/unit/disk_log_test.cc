@@ -16,7 +16,8 @@ Record RecordOf(uint32_t number) {
 
 TEST(DiskLog, LaterEntriesOverruleEarlierOnes) {
   std::string log;
-  for (const uint32_t number : {1, 2, 3, 1}) AppendPut(log, RecordOf(number));
+  for (const uint32_t number : {1, 2, 1, 3}) AppendPut(log, RecordOf(number));
+  AppendUse(log, std::array{RecordOf(9).name.key, RecordOf(1).name.key});
   AppendDrop(log, RecordOf(2).name.key);
   AppendWear(log, {.bytes = 5, .unix_seconds = 6});
   const Replayed replayed = Replay(log);
@@ -55,13 +56,12 @@ TEST(DiskLog, EntryWhosePagesDoNotFitItsShapeIsPassedOver) {
 TEST(WriteBudget, GivesADaysWorthAtOnceAndThenItsRate) {
   constexpr uint64_t kHour = 3600;
   WriteBudget budget(2400, {});
-  EXPECT_FALSE(budget.Allows(2401, 1000 * kHour));
+  EXPECT_EQ(budget.Left(1000 * kHour), 2400);
   budget.Spend(2400, 1000 * kHour);
-  EXPECT_FALSE(budget.Allows(1, 1000 * kHour));
-  EXPECT_TRUE(budget.Allows(100, 1001 * kHour));
-  EXPECT_FALSE(budget.Allows(101, 1001 * kHour));
-  EXPECT_FALSE(budget.Allows(2401, 2000 * kHour));
-  EXPECT_TRUE(budget.Allows(2400, 900 * kHour));  // the clock was set back
+  EXPECT_EQ(budget.Left(1000 * kHour), 0);
+  EXPECT_EQ(budget.Left(1001 * kHour), 100);
+  EXPECT_EQ(budget.Left(2000 * kHour), 2400);
+  EXPECT_EQ(budget.Left(900 * kHour), 2400);  // the clock was set back
 }
 
 }  // namespace
