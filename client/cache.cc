@@ -30,9 +30,8 @@ absl::StatusOr<std::shared_ptr<Transfer>> Cache::Start(Direction direction,
   KVDEPOT_RETURN_IF_ERROR(connection_->CheckUsable());
   if (detached_) return FailedPrecondition("the cache is detached");
   KVDEPOT_RETURN_IF_ERROR(request.prompt.Check());
-  KVDEPOT_RETURN_IF_ERROR(CheckSlots(
-      request.slots, offer_->pools,
-      {.begin = request.skip_tokens, .end = static_cast<uint32_t>(request.prompt.tokens.size())}));
+  KVDEPOT_RETURN_IF_ERROR(
+      CheckSlots(request.slots, offer_->pools, request.prompt, request.skip_tokens));
 
   v1::TransferRequest message;
   v1::Start& start = *message.mutable_start();

@@ -39,7 +39,7 @@ class Cache : public Finder, public std::enable_shared_from_this<Cache>, Immovab
   // Detaches.
   ~Cache();
 
-  // The layers of the deepest pool.
+  // The steps of a transfer: by default, the layers of the deepest pool.
   uint32_t layers() const { return layers_; }
   bool on_gpu() const { return watcher_ != nullptr; }
 

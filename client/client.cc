@@ -18,6 +18,9 @@ absl::StatusOr<std::shared_ptr<Cache>> Client::Attach(AttachOptions options) con
   auto offer = std::make_unique<Offer>();
   KVDEPOT_ASSIGN_OR_RETURN(*offer, Offer::Of(options.identity, options.pools));
   offer->attach.set_only_full_chunks(!options.save_unfull_chunk);
+  KVDEPOT_RETURN_IF_ERROR(options.replica.Check("replica"));
+  offer->attach.mutable_replica()->set_rank(options.replica.rank);
+  offer->attach.mutable_replica()->set_count(options.replica.count);
   std::unique_ptr<cuda::StreamWatcher> watcher;
   if (const std::string& uuid = offer->attach.device_uuid(); !uuid.empty()) {
     KVDEPOT_ASSIGN_OR_RETURN(watcher, cuda::StreamWatcher::Create(uuid));
@@ -30,6 +33,11 @@ absl::StatusOr<std::shared_ptr<Cache>> Client::Attach(AttachOptions options) con
 absl::StatusOr<Finder> Client::NewFinder(std::string key_space) const {
   KVDEPOT_RETURN_IF_ERROR(KeySpace::Parse(key_space).status());
   return Finder(connection_, std::move(key_space));
+}
+
+absl::StatusOr<Finder> Client::NewGroupFinder(std::span<const std::string> key_spaces) const {
+  KVDEPOT_ASSIGN_OR_RETURN(const KeySpace group, KeySpace::Join(key_spaces));
+  return Finder(connection_, group.Serialize());
 }
 
 absl::StatusOr<v1::StatusResponse> Client::Status() const {

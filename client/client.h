@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct AttachOptions {
   std::vector<Pool> pools;
   // If false, a store leaves out the tokens after the last full chunk.
   bool save_unfull_chunk = true;
+  // Its place among workers that hold the same bytes and all store them. They take turns by chunk.
+  Shard replica = {};
   // Whatever keeps GPU tensors alive. It is held until the daemon has unmapped them.
   std::shared_ptr<void> memory_owner = {};
 };
@@ -40,6 +43,8 @@ class Client {
 
   // `key_space` is from a Cache, in this process or another.
   absl::StatusOr<Finder> NewFinder(std::string key_space) const;
+  // Finds what every shard of a parallel group holds, given the key space of each of its workers.
+  absl::StatusOr<Finder> NewGroupFinder(std::span<const std::string> key_spaces) const;
 
   // These need a daemon.
   absl::StatusOr<v1::StatusResponse> Status() const;

@@ -21,7 +21,7 @@ absl::StatusOr<Answer> Ask(Connection& connection, const std::string& key_space,
                            bool prefetch = false) {
   KVDEPOT_RETURN_IF_ERROR(connection.CheckUsable());
   v1::LookupRequest request;
-  if (!prompts.empty()) request.set_key_space(key_space);
+  if (!prompts.empty()) request.add_key_space(key_space);
   request.set_lease_ms(lease_ms);
   request.set_prefetch(prefetch);
   for (const Prompt& prompt : prompts) {

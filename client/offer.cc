@@ -131,7 +131,11 @@ absl::StatusOr<std::vector<View>> ViewsOf(const Tensor& tensor, const AxisNames&
 
 absl::StatusOr<PoolViews> ViewsOf(const Pool& pool, Allocations& allocations) {
   KVDEPOT_ASSIGN_OR_RETURN(const AxisNames names, ParseLayout(pool.layout));
-  PoolViews result{.layers = {}, .block_size = pool.block_size};
+  PoolViews result{.layers = {},
+                   .block_size = pool.block_size,
+                   .window = pool.window,
+                   .recurrent = pool.recurrent,
+                   .steps = pool.steps};
   for (size_t entry = 0; entry < pool.layers.size(); ++entry) {
     std::vector<std::vector<View>> layers(1);
     for (const Tensor& tensor : pool.layers[entry]) {
@@ -176,6 +180,9 @@ void ToWire(const View& view, v1::View& wire) {
 
 void ToWire(const PoolViews& pool, v1::Pool& wire) {
   wire.set_block_size(pool.block_size);
+  wire.set_window(pool.window);
+  wire.set_recurrent(pool.recurrent);
+  wire.mutable_steps()->Add(pool.steps.begin(), pool.steps.end());
   for (const std::vector<View>& layer : pool.layers) {
     v1::Layer& wire_layer = *wire.add_layers();
     for (const View& view : layer) ToWire(view, *wire_layer.add_views());
@@ -189,7 +196,10 @@ absl::StatusOr<Offer> Offer::Of(const Identity& identity, std::span<const Pool> 
   Allocations allocations(offer);
   std::vector<PoolViews> views;
   for (const Pool& pool : pools) {
-    KVDEPOT_ASSIGN_OR_RETURN(views.emplace_back(), ViewsOf(pool, allocations));
+    absl::StatusOr<PoolViews> pool_views = ViewsOf(pool, allocations);
+    if (pools.size() > 1)
+      KVDEPOT_RETURN_IF_ERROR(WithContext(pool_views.status(), "pool ", views.size()));
+    KVDEPOT_ASSIGN_OR_RETURN(views.emplace_back(), std::move(pool_views));
     ToWire(views.back(), *offer.attach.add_pools());
   }
   KVDEPOT_ASSIGN_OR_RETURN(offer.pools,

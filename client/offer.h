@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "client/shared_buffer.h"
 #include "client/tensor.h"
-#include "core/keys/identity.h"
+#include "core/keys/key_space.h"
 #include "core/layout/pool_layout.h"
 #include "kvdepot/v1/depot.pb.h"
 

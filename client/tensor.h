@@ -29,6 +29,12 @@ struct Pool {
   std::vector<std::vector<Tensor>> layers;
   // Tokens in a block. Needed only where there is no token axis.
   uint32_t block_size = 0;
+  // Above 0 for sliding-window attention: only so many of the last tokens are needed.
+  uint32_t window = 0;
+  // With no token axis. A block holds the state after its last token, and only one is needed.
+  bool recurrent = false;
+  // Each layer's place in the forward pass, ascending. Empty for 0, 1, 2 and so on.
+  std::vector<uint32_t> steps = {};
 };
 
 }  // namespace kvdepot::client

@@ -23,6 +23,7 @@ inline void ToWire(const Prompt& prompt, v1::Prompt& wire) {
   ToWire(prompt.tokens, *wire.mutable_tokens());
   if (!prompt.salt.empty()) wire.set_salt(std::string(prompt.salt));
   if (!prompt.adapter.empty()) wire.set_adapter(std::string(prompt.adapter));
+  if (prompt.limit < prompt.tokens.size()) wire.set_limit(prompt.limit);
   for (const Media& media : prompt.media) {
     v1::Media& item = *wire.add_media();
     item.set_position(media.position);

@@ -126,8 +126,11 @@ class DepotService final : public v1::Depot::Service {
       if (!stream.Read(&request)) return absl::OkStatus();
       for (const uint64_t lease : request.release()) cache.leases().Release(lease);
       v1::LookupResponse response;
+      KeySpace space;
+      if (!request.prompts().empty()) {
+        KVDEPOT_ASSIGN_OR_RETURN(space, KeySpaceOf(request));
+      }
       for (const v1::Prompt& prompt : request.prompts()) {
-        KVDEPOT_ASSIGN_OR_RETURN(const KeySpace space, KeySpace::Parse(request.key_space()));
         KVDEPOT_ASSIGN_OR_RETURN(
             const PrefixCache::Hit hit,
             cache.Lookup(space, FromWire(prompt), owner,

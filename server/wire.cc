@@ -41,7 +41,11 @@ absl::StatusOr<View> FromWire(const v1::View& wire) {
 }
 
 absl::StatusOr<PoolViews> FromWire(const v1::Pool& wire) {
-  PoolViews pool{.layers = {}, .block_size = wire.block_size()};
+  PoolViews pool{.layers = {},
+                 .block_size = wire.block_size(),
+                 .window = wire.window(),
+                 .recurrent = wire.recurrent(),
+                 .steps = {wire.steps().begin(), wire.steps().end()}};
   for (const v1::Layer& layer : wire.layers()) {
     std::vector<View>& views = pool.layers.emplace_back();
     for (const v1::View& view : layer.views()) {
@@ -92,6 +96,7 @@ absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<Unique
   AttachSpec spec;
   spec.identity = FromWire(attach.identity());
   spec.save_unfull_chunk = !attach.only_full_chunks();
+  spec.replica = FromWire(attach.replica());
   spec.device = attach.device_uuid();
   spec.worker = attach.worker();
   for (const v1::Allocation& wire : attach.allocations()) {
@@ -115,8 +120,15 @@ absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<Unique
   return spec;
 }
 
+absl::StatusOr<KeySpace> KeySpaceOf(const v1::LookupRequest& request) {
+  const auto& spaces = request.key_space();
+  if (spaces.size() == 1) return KeySpace::Parse(spaces[0]);
+  return KeySpace::Join(std::vector<std::string>(spaces.begin(), spaces.end()));
+}
+
 Prompt FromWire(const v1::Prompt& wire) {
   Prompt prompt{.tokens = SpanOf(wire.tokens()), .salt = wire.salt(), .adapter = wire.adapter()};
+  if (wire.has_limit()) prompt.limit = wire.limit();
   for (const v1::Media& media : wire.media()) {
     prompt.media.push_back({.position = media.position(), .hash = media.hash()});
   }

@@ -12,6 +12,8 @@ namespace kvdepot::server {
 // `descriptors` are those that came with the request's ticket.
 absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<UniqueFd> descriptors);
 
+absl::StatusOr<KeySpace> KeySpaceOf(const v1::LookupRequest& request);
+
 // The results point into the messages.
 Prompt FromWire(const v1::Prompt& wire);
 TransferSpec FromWire(const v1::Start& start, Direction direction);

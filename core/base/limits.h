@@ -15,6 +15,8 @@ inline constexpr size_t kMaxNameBytes = 4 * kKiB;
 inline constexpr size_t kMaxMediaBytes = 4 * kMiB;
 
 inline constexpr size_t kMaxPools = 16;
+// Of all the shards of a group together.
+inline constexpr size_t kMaxFamilies = 1024;
 inline constexpr size_t kMaxLayers = 1024;
 inline constexpr size_t kMaxViewsPerLayer = 8;
 inline constexpr size_t kMaxAxes = 8;

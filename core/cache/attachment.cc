@@ -11,6 +11,7 @@ absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(AttachSpec spec, Mo
   if (spec.worker.size() > kMaxNameBytes) {
     return InvalidArgument("worker is longer than ", kMaxNameBytes, " bytes");
   }
+  KVDEPOT_RETURN_IF_ERROR(spec.replica.Check("replica"));
   std::shared_ptr<Attachment> attachment(new Attachment(spec, mover));
   KVDEPOT_RETURN_IF_ERROR(attachment->MapMemory(spec));
   if (spec.counter_page.valid()) {
@@ -25,6 +26,7 @@ Attachment::Attachment(const AttachSpec& spec, Mover& mover)
       model_(spec.identity.model),
       worker_(spec.worker),
       save_unfull_chunk_(spec.save_unfull_chunk),
+      replica_(spec.replica),
       mover_(mover) {}
 
 absl::Status Attachment::MapMemory(const AttachSpec& spec) {
@@ -41,6 +43,7 @@ absl::Status Attachment::MapMemory(const AttachSpec& spec) {
   KVDEPOT_ASSIGN_OR_RETURN(pools_,
                            PoolLayout::MakeAll(spec.pools, sizes, spec.identity.chunk_size));
   KVDEPOT_ASSIGN_OR_RETURN(key_space_, KeySpace::Of(spec.identity, pools_));
+  families_ = FamiliesOf(pools_);
   return absl::OkStatus();
 }
 

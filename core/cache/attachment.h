@@ -12,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "core/base/basics.h"
 #include "core/device/device.h"
-#include "core/keys/identity.h"
-#include "core/layout/pool_layout.h"
+#include "core/keys/key_space.h"
+#include "core/layout/family.h"
 #include "core/transfer/counters.h"
 #include "core/transfer/mover.h"
 
@@ -23,6 +23,8 @@ namespace kvdepot {
 struct AttachSpec {
   Identity identity;
   bool save_unfull_chunk = true;
+  // Its place among the workers that hold the same bytes, and take turns to store chunks.
+  Shard replica;
   // The UUID of a GPU, or empty for the CPU.
   std::string device;
   std::vector<SharedAllocation> allocations;
@@ -50,6 +52,8 @@ class Attachment : Immovable {
   const Device& device() const { return mover_.device(); }
   const KeySpace& key_space() const { return key_space_; }
   std::span<const PoolLayout> pools() const { return pools_; }
+  std::span<const Family> families() const { return families_; }
+  Shard replica() const { return replica_; }
   bool save_unfull_chunk() const { return save_unfull_chunk_; }
   uint64_t mapped_bytes() const { return mapped_bytes_; }
   uint32_t transfers() const;
@@ -77,9 +81,11 @@ class Attachment : Immovable {
   const std::string model_;
   const std::string worker_;
   const bool save_unfull_chunk_;
+  const Shard replica_;
   Mover& mover_;
   KeySpace key_space_;
   std::vector<PoolLayout> pools_;
+  std::vector<Family> families_;
   std::vector<uint64_t> addresses_;
   uint64_t mapped_bytes_ = 0;
   std::vector<std::unique_ptr<Mapping>> mappings_;

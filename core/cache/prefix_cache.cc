@@ -5,69 +5,43 @@
 #include <algorithm>
 
 #include "core/base/status.h"
+#include "core/cache/parts.h"
+#include "core/cache/pending_store.h"
 
 namespace kvdepot {
 namespace {
 
-// The first token that a transfer may copy: no pool can move part of a cell.
-uint32_t FirstToken(const Attachment& attachment, const TransferSpec& spec) {
-  return RoundUp(spec.skip_tokens, CommonCellSize(attachment.pools()));
-}
-
-// Those of `entries` that have tokens from `first_token` on.
-std::span<const Hold::Entry> From(uint32_t first_token, std::span<const Hold::Entry> entries) {
-  return {std::ranges::find_if(entries, [&](const auto& e) { return e.tokens.end > first_token; }),
-          entries.end()};
-}
-
-// A key stands for a layout, so this fails only for what was not written by kvdepotd.
-bool Fits(const Hold::Entry& entry, std::span<const PoolLayout> pools) {
-  if (!entry.in_host()) {
-    const ChunkShape& shape = entry.fill ? entry.fill->shape() : entry.saved.chunk->shape();
-    return shape == ChunkShape::Of(pools, entry.tokens.size());
+uint32_t TokensBelowTheHost(const Hold& hold) {
+  uint32_t tokens = 0;
+  uint32_t counted_to = 0;
+  for (const Hold::Entry& entry : hold.entries()) {
+    const uint32_t end = std::min(entry.tokens.end, hold.tokens());
+    if (entry.in_host() || end <= counted_to) continue;
+    tokens += end - std::max(entry.tokens.begin, counted_to);
+    counted_to = end;
   }
-  return std::ranges::equal(entry.chunk->extents, pools, [&](const auto& extent, const auto& pool) {
-    return extent->bytes() == pool.ExtentBytes(entry.tokens.size());
+  return tokens;
+}
+
+// What of `family` a retrieve of `tokens` copies.
+TokenRange Needed(const Family& family, TokenRange tokens) {
+  return {.begin = std::max(tokens.begin, family.need.Before(tokens.end).begin), .end = tokens.end};
+}
+
+// The entries that a retrieve of `tokens` copies from. None unless it can copy all that is needed.
+std::vector<Hold::Entry> Sources(const Hold& hold, std::span<const Family> families,
+                                 TokenRange tokens, const TransferSpec& spec) {
+  const bool has_slots = std::ranges::all_of(families, [&](const Family& family) {
+    return GivenFrom(family, Needed(family, tokens), spec) == Needed(family, tokens).begin;
   });
-}
-
-// A transfer of the tokens of `entries` from `first_token` on, with nothing to settle yet.
-Transfer TransferOf(std::span<const Hold::Entry> entries, uint32_t first_token,
-                    const Attachment& attachment, const TransferSpec& spec) {
-  Transfer transfer{.plan = attachment.NewPlan(spec.direction), .tokens = {}, .settle = {}};
-  if (entries.empty()) return transfer;
-  transfer.tokens = {.begin = std::max(entries.front().tokens.begin, first_token),
-                     .end = entries.back().tokens.end};
-  for (uint32_t pool = 0; pool < attachment.pools().size(); ++pool) {
-    std::vector<Plan::Part> parts;
-    parts.reserve(entries.size());
-    for (const Hold::Entry& entry : entries) {
-      const TokenRange held = entry.tokens;
-      parts.push_back({.extent = entry.chunk != nullptr ? entry.chunk->extents[pool] : nullptr,
-                       .held = held,
-                       .moved = {.begin = std::max(held.begin, first_token), .end = held.end}});
-    }
-    transfer.plan.Add(pool, SlotsOfPool(spec.slots, pool), parts);
+  if (tokens.empty() || !has_slots) return {};
+  std::vector<Hold::Entry> sources;
+  for (const Hold::Entry& entry : hold.entries()) {
+    if (entry.tokens.end <= tokens.begin) continue;
+    if (!Fits(entry, families[entry.family])) return {};
+    sources.push_back(entry);
   }
-  return transfer;
-}
-
-// Fills the skipped tokens at the start of a store's first chunk from the chunk that holds them.
-// If that could not be read, the store does without its first chunk. Returns the tokens so lost.
-uint32_t CopySeed(Reservation& reservation, uint32_t first_token,
-                  std::span<const PoolLayout> pools) {
-  const Hold::Entry& seed = *std::exchange(reservation.seed, nullptr);
-  const TokenRange tokens = reservation.fresh.front().tokens;
-  if (!Fits(seed, pools) || (seed.fill && seed.fill->state() != Fill::State::kDone)) {
-    reservation.fresh.erase(reservation.fresh.begin());
-    return tokens.end - first_token;
-  }
-  for (size_t pool = 0; pool < pools.size(); ++pool) {
-    CopyLeadingTokens(pools[pool], first_token - tokens.begin, *seed.chunk->extents[pool],
-                      seed.tokens.size(), *reservation.fresh.front().chunk->extents[pool],
-                      tokens.size());
-  }
-  return 0;
+  return sources;
 }
 
 // Chunks, and the reads that bring them into the pool.
@@ -96,12 +70,9 @@ absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, cons
     // With no lease to keep them, they must stay until a retrieve has had them.
     intake->passing &= leased;
   }
-  Hold hold = index_.Match(KeyChain(space, prompt), intake);
-  Hit hit{.tokens = hold.tokens()};
-  for (const Hold::Entry& entry : hold.entries()) {
-    hit.host_tokens += entry.in_host() ? entry.tokens.size() : 0;
-  }
-  asked_tokens_ += prompt.tokens.size();
+  Hold hold = index_.Match(space, KeyChain(space, prompt), intake);
+  Hit hit{.tokens = hold.tokens(), .host_tokens = hold.tokens() - TokensBelowTheHost(hold)};
+  asked_tokens_ += prompt.wanted_tokens();
   hit_tokens_ += hit.tokens;
   disk_hit_tokens_ += hit.tokens - hit.host_tokens;
   if (leased && hit.tokens > 0) {
@@ -117,11 +88,8 @@ absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, cons
 absl::Status PrefixCache::Start(Attachment& attachment, const TransferSpec& spec,
                                 std::shared_ptr<TransferCounters> counters) {
   absl::Status status = spec.prompt.Check();
-  if (status.ok()) {
-    status = CheckSlots(
-        spec.slots, attachment.pools(),
-        {.begin = spec.skip_tokens, .end = static_cast<uint32_t>(spec.prompt.tokens.size())});
-  }
+  if (status.ok())
+    status = CheckSlots(spec.slots, attachment.pools(), spec.prompt, spec.skip_tokens);
   if (!status.ok()) {
     leases_.Release(spec.lease);
     counters->End(Outcome::kFailed, 0);
@@ -136,61 +104,43 @@ absl::Status PrefixCache::Start(Attachment& attachment, const TransferSpec& spec
 }
 
 Transfer PrefixCache::PlanStore(const Attachment& attachment, const TransferSpec& spec) {
-  KeyChain chain(attachment.key_space(), spec.prompt);
-  const uint32_t first_token = FirstToken(attachment, spec);
-  const uint32_t end_token =
-      RoundDown(chain.tokens(), attachment.save_unfull_chunk() ? CommonCellSize(attachment.pools())
-                                                               : chain.chunk_size());
-  const std::span<const PoolLayout> pools = attachment.pools();
-  Reservation reservation =
-      index_.Reserve(chain, {.begin = std::min(first_token, end_token), .end = end_token},
-                     TagOfModel(attachment.model()), pools);
-  dropped_tokens_ += reservation.dropped_tokens;
-  if (const Hold::Entry* seed = reservation.seed; seed && (!seed->fill || !Fits(*seed, pools))) {
-    dropped_tokens_ += CopySeed(reservation, first_token, pools);
-  }
-
-  Transfer transfer = TransferOf(reservation.fresh, first_token, attachment, spec);
-  std::unique_ptr<Loader::Load> seed_load;
-  if (reservation.seed != nullptr) {
-    seed_load = loader_.ReadNow({reservation.seed, 1}, attachment.device());
-    for (uint32_t pool = 0; pool < pools.size(); ++pool) {
-      transfer.plan.EndAfter(pool, reservation.seed->chunk->extents[pool]);
-    }
-  }
-  transfer.settle = [this, chain = std::move(chain), reservation = std::move(reservation),
-                     seed_load = std::move(seed_load), first_token, pools,
-                     bytes = transfer.plan.bytes()](Outcome outcome) mutable -> uint32_t {
+  Transfer transfer{.plan = attachment.NewPlan(spec.direction), .tokens = {}, .settle = {}};
+  auto store = std::make_unique<PendingStore>(index_, loader_, attachment, spec, transfer.plan);
+  dropped_tokens_ += store->dropped_tokens();
+  transfer.tokens = store->copied();
+  transfer.settle = [this, store = std::move(store),
+                     bytes = transfer.plan.bytes()](Outcome outcome) -> uint32_t {
     if (outcome != Outcome::kDone) {
-      for (const Hold::Entry& entry : reservation.fresh) abandoned_tokens_ += entry.tokens.size();
+      abandoned_tokens_ += store->fresh_tokens();
       return 0;
     }
-    if (reservation.seed != nullptr) dropped_tokens_ += CopySeed(reservation, first_token, pools);
-    stored_tokens_ += index_.Commit(reservation);
+    const PendingStore::Committed committed = store->Commit(write_behind_);
+    stored_tokens_ += committed.stored_tokens;
+    dropped_tokens_ += committed.dropped_tokens;
     stored_bytes_ += bytes;
-    write_behind_.Add(reservation.hold.entries(), pools);
-    // This match lets go after the reservation does, so the whole prefix ends up in order of use,
-    // with any chunks that other stores have added to it meanwhile.
-    const Hold held = index_.Match(chain);
-    {
-      const Reservation let_go = std::move(reservation);
-    }
-    return held.tokens();
+    return committed.held_tokens;
   };
   return transfer;
 }
 
 Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferSpec& spec) {
-  const uint32_t first_token = FirstToken(attachment, spec);
-  Promise promise{
-      .hold = index_.Match(KeyChain(attachment.key_space(), spec.prompt), IntakeFrom(first_token))};
-  std::span<const Hold::Entry> entries = From(first_token, promise.hold.entries());
-  entries = {entries.begin(), std::ranges::find_if_not(entries, [&](const Hold::Entry& entry) {
-               return Fits(entry, attachment.pools());
-             })};
-  promise.load = loader_.ReadNow(entries, attachment.device());
+  const KeySpace& space = attachment.key_space();
+  const std::span<const Family> families = attachment.families();
+  // No pool can move part of a cell.
+  const uint32_t first_token = RoundUp(spec.skip_tokens, space.cell_size);
+  Promise promise{.hold =
+                      index_.Match(space, KeyChain(space, spec.prompt), IntakeFrom(first_token))};
+  const TokenRange tokens{.begin = std::min(first_token, promise.hold.tokens()),
+                          .end = promise.hold.tokens()};
+  const std::vector<Hold::Entry> sources = Sources(promise.hold, families, tokens, spec);
+  promise.load = loader_.ReadNow(sources, families, attachment.device());
 
-  Transfer transfer = TransferOf(entries, first_token, attachment, spec);
+  Transfer transfer{.plan = attachment.NewPlan(spec.direction),
+                    .tokens = sources.empty() ? TokenRange() : tokens,
+                    .settle = {}};
+  for (uint32_t family = 0; family < families.size(); ++family) {
+    AddParts(sources, families, family, Needed(families[family], tokens), spec, transfer.plan);
+  }
   if (promise.load) transfer.plan.set_feed(promise.load->feed());
   transfer.settle = [this, promise = std::move(promise),
                      ahead_of_writes = write_behind_.courtesy().BeginRetrieve(),

@@ -11,34 +11,22 @@
 #include "absl/status/status.h"
 #include "core/base/basics.h"
 #include "core/cache/attachment.h"
+#include "core/cache/transfer_spec.h"
 #include "core/index/lease_table.h"
 #include "core/index/prefix_index.h"
-#include "core/keys/identity.h"
+#include "core/keys/key_space.h"
 #include "core/keys/prompt.h"
-#include "core/layout/slots.h"
 #include "core/pipeline/loader.h"
 #include "core/pipeline/write_behind.h"
 #include "core/tier/tiers.h"
 
 namespace kvdepot {
 
-// What a worker asks to have copied.
-struct TransferSpec {
-  Direction direction;
-  Prompt prompt;
-  // One for each pool, or one for all.
-  std::vector<Slots> slots;
-  // Leading tokens whose slots are neither read nor written.
-  uint32_t skip_tokens = 0;
-  // A lease that the transfer takes over, or 0.
-  uint64_t lease = 0;
-};
-
 // Finds extents by the content of a prompt, and makes transfers of them. Thread-safe.
 class PrefixCache : Immovable {
  public:
   struct Hit {
-    // Leading tokens held, and how many of those are in the host pool. The others are below it.
+    // Leading tokens held, and for how many of those all that is needed is in the host pool.
     uint32_t tokens = 0;
     uint32_t host_tokens = 0;
     uint64_t lease = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/index/longest_hit.h"
+
 namespace kvdepot {
 namespace {
 
@@ -10,13 +12,23 @@ TokenRange RangeOf(const KeyChain& chain, uint32_t index, uint32_t tokens) {
   return {.begin = index * chain.chunk_size(), .end = (index * chain.chunk_size()) + tokens};
 }
 
-ChunkName NameOf(const KeyChain& chain, TokenRange tokens, ModelTag model) {
+// A chunk or a snapshot has the key of the prefix that it ends.
+Key KeyOf(const KeyChain& chain, TokenRange tokens) {
   const uint32_t index = tokens.begin / chain.chunk_size();
-  return {.key = chain.KeyOf(index, tokens.size()),
-          .model = model,
-          .unfull_under = tokens.size() < chain.chunk_size() ? UnfullUnder(chain.parent(index)) : 0,
+  return chain.KeyOf(index, tokens.end - (index * chain.chunk_size()));
+}
+
+ChunkName NameOf(const PrefixIndex::Wanted& wanted, TokenRange tokens) {
+  const KeyChain& chain = wanted.chain;
+  const bool unfull =
+      tokens.size() < chain.chunk_size() && wanted.family.need.kind != Need::Kind::kState;
+  return {.key = KeyOf(chain, tokens),
+          .model = wanted.model,
+          .unfull_under = unfull ? UnfullUnder(chain.parent(tokens.begin / chain.chunk_size())) : 0,
           .tokens = tokens.size()};
 }
+
+bool NeedsPrefix(const KeySpace::Family& family) { return family.need.kind == Need::Kind::kPrefix; }
 
 uint64_t PagesFor(const ChunkShape& shape) {
   uint64_t pages = 0;
@@ -41,25 +53,78 @@ PrefixIndex::~PrefixIndex() {
   for (Chunk* chunk : table_.Select(std::nullopt)) delete chunk;
 }
 
-Hold PrefixIndex::Match(const KeyChain& chain, std::optional<Intake> intake) {
+Hold PrefixIndex::Match(const KeySpace& space, const KeyChain& chain,
+                        std::optional<Intake> intake) {
+  const auto families = static_cast<uint32_t>(space.families.size());
+  const auto chain_of = [&](uint32_t family) { return chain.Marked(space.families[family].mark); };
+  const auto snapshot = [&](uint32_t family, uint32_t end) {
+    return FindEntry(chain_of(family), space.families[family].need.Before(end));
+  };
+  const auto reach = [&](uint32_t family, uint32_t index) {
+    return FindLongest(chain_of(family), index).tokens.end;
+  };
+  const auto has_snapshot = [&](uint32_t family, uint32_t end) {
+    return snapshot(family, end).held();
+  };
   Hold hold(*this);
-  hold.entries_.reserve(chain.full_chunks() + 1);
+  hold.entries_.reserve(chain.full_chunks() + families);
   const std::lock_guard lock(mutex_);
-  for (uint32_t index = 0;; ++index) {
-    Hold::Entry entry{.tokens = {}};
-    if (index < chain.full_chunks()) entry = FindEntry(chain, index, chain.chunk_size());
-    if (!entry.held()) entry = FindLongestUnfull(chain, index);
-    if (!entry.held()) break;
-    Pin(hold.entries_.emplace_back(std::move(entry)));
-    if (hold.entries_.back().tokens.size() < chain.chunk_size()) break;
+
+  uint32_t end = chain.wanted_tokens();
+  for (uint32_t family = 0; family < families; ++family) {
+    if (!NeedsPrefix(space.families[family])) continue;
+    end = std::min(end, PinChunks(hold, family, chain_of(family), {.begin = 0, .end = end}));
   }
-  if (intake) TakeIn(hold.entries_, *intake);
+  end = LongestHit(space, end, {.reach = reach, .has_snapshot = has_snapshot});
+  for (uint32_t family = 0; family < families && end > 0; ++family) {
+    const Need need = space.families[family].need;
+    // A lower tier may have lost a chunk just now.
+    if (need.kind == Need::Kind::kWindow) {
+      if (PinChunks(hold, family, chain_of(family), need.Before(end)) < end) end = 0;
+    } else if (need.kind == Need::Kind::kState) {
+      Hold::Entry& entry = hold.entries_.emplace_back(snapshot(family, end));
+      entry.family = family;
+      Pin(entry);
+      if (!entry.held()) end = 0;
+    }
+  }
+  if (families > 1) {
+    std::ranges::stable_sort(hold.entries_, {},
+                             [](const Hold::Entry& e) { return e.tokens.begin; });
+  }
+  Cut(hold, end);
+  if (intake) TakeIn(hold, space, *intake);
   return hold;
 }
 
-void PrefixIndex::TakeIn(std::vector<Hold::Entry>& entries, const Intake& intake) {
-  for (size_t i = 0; i < entries.size(); ++i) {
-    Hold::Entry& entry = entries[i];
+// Adds the chunks that have `tokens`, up to the first gap. Returns where the last of them ends.
+uint32_t PrefixIndex::PinChunks(Hold& hold, uint32_t family, const KeyChain& chain,
+                                TokenRange tokens) {
+  const uint32_t size = chain.chunk_size();
+  uint32_t reach = RoundDown(tokens.begin, size);
+  while (reach < tokens.end && reach % size == 0) {
+    Hold::Entry entry = FindLongest(chain, reach / size);
+    if (!entry.held()) break;
+    reach = entry.tokens.end;
+    entry.family = family;
+    Pin(hold.entries_.emplace_back(std::move(entry)));
+  }
+  return reach;
+}
+
+void PrefixIndex::Cut(Hold& hold, uint32_t tokens) {
+  hold.tokens_ = tokens;
+  for (auto& entries = hold.entries_; !entries.empty() && entries.back().tokens.begin >= tokens;
+       entries.pop_back()) {
+    Unpin(entries.back());
+  }
+}
+
+void PrefixIndex::TakeIn(Hold& hold, const KeySpace& space, const Intake& intake) {
+  if (hold.tokens_ <= intake.first_token) return;
+  // NOLINTNEXTLINE(modernize-loop-convert): Cut() shortens it
+  for (size_t i = 0; i < hold.entries_.size(); ++i) {
+    Hold::Entry& entry = hold.entries_[i];
     if (!entry.saved || entry.tokens.end <= intake.first_token) continue;
     const ChunkShape& shape = entry.saved.chunk->shape();
     if (entry.chunk == nullptr &&
@@ -69,38 +134,46 @@ void PrefixIndex::TakeIn(std::vector<Hold::Entry>& entries, const Intake& intake
     if (entry.chunk != nullptr) {
       entry.chunk->passing |= intake.passing;
     } else if (!FitsStaging(shape)) {
-      for (; entries.size() > i; entries.pop_back()) Unpin(entries.back());
+      Cut(hold, std::ranges::all_of(space.families, NeedsPrefix) ? entry.tokens.begin : 0);
     }
   }
 }
 
-Reservation PrefixIndex::Reserve(const KeyChain& chain, TokenRange tokens, ModelTag model,
-                                 std::span<const PoolLayout> pools) {
+Reservation PrefixIndex::Reserve(const Wanted& wanted) {
   Reservation reservation{.hold = Hold(*this)};
   std::vector<Hold::Entry>& entries = reservation.hold.entries_;
+  const KeyChain& chain = wanted.chain;
   const uint32_t size = chain.chunk_size();
+  const uint32_t first_token = wanted.first_token;
+  const std::span<const PoolLayout> pools = wanted.family.pools;
   const ChunkShape full_shape = ChunkShape::Of(pools, size);
   std::optional<size_t> seed_at;
   const std::lock_guard lock(mutex_);
   reservation.clears_before = clears_.count();
+  const auto add = [&](Hold::Entry entry) {
+    entry.family = wanted.family_number;
+    Pin(entries.emplace_back(std::move(entry)));
+  };
 
   // Pin all that is held before evicting anything, or the store would evict its own prefix.
-  for (uint32_t index = 0; index * size < tokens.end; ++index) {
-    Hold::Entry entry = FindEntry(chain, index, std::min(size, tokens.end - (index * size)));
+  for (const TokenRange tokens : wanted.chunks) {
+    const uint32_t index = tokens.begin / size;
+    Hold::Entry entry = FindEntry(chain, tokens);
     // What a lower tier has may leave the pool, so that a prefix can outgrow it.
     if (entry.saved) entry.chunk = nullptr;
-    if (!entry.held() && entry.tokens.begin < tokens.begin) {
-      if (entry.tokens.end <= tokens.begin) continue;
+    if (!entry.held() && index % wanted.replica.count != wanted.replica.rank) continue;
+    if (!entry.held() && tokens.begin < first_token) {
+      if (tokens.end <= first_token) continue;
       // The slots of skipped tokens are never read, so their bytes must come from the cache.
       Hold::Entry seed = FindLongestUnfull(chain, index);
-      if (seed.tokens.end < tokens.begin) {
-        reservation.dropped_tokens += entry.tokens.end - tokens.begin;
+      if (seed.tokens.end < first_token) {
+        reservation.dropped_tokens += tokens.end - first_token;
         continue;
       }
       seed_at = entries.size();
-      Pin(entries.emplace_back(std::move(seed)));
+      add(std::move(seed));
     }
-    Pin(entries.emplace_back(std::move(entry)));
+    add(std::move(entry));
   }
 
   bool full = false;
@@ -112,13 +185,13 @@ Reservation PrefixIndex::Reserve(const KeyChain& chain, TokenRange tokens, Model
     if (entry.held()) continue;
     if (!full) {
       entry.chunk = NewChunk(
-          NameOf(chain, entry.tokens, model),
+          NameOf(wanted, entry.tokens),
           entry.tokens.size() == size ? full_shape : ChunkShape::Of(pools, entry.tokens.size()),
           /*spared_pages=*/0);
     }
     full = entry.chunk == nullptr;
     if (full) {
-      reservation.dropped_tokens += entry.tokens.end - std::max(entry.tokens.begin, tokens.begin);
+      reservation.dropped_tokens += entry.tokens.end - std::max(entry.tokens.begin, first_token);
     } else {
       reservation.fresh.push_back(entry);
     }
@@ -200,11 +273,19 @@ bool PrefixIndex::NoteFill(Chunk& chunk) {
   return state != Fill::State::kFailed;
 }
 
-Hold::Entry PrefixIndex::FindEntry(const KeyChain& chain, uint32_t index, uint32_t tokens) {
-  const Key key = chain.KeyOf(index, tokens);
-  return {.tokens = RangeOf(chain, index, tokens),
-          .chunk = Find(key),
-          .saved = IfReadable(tiers_.Find(key), tokens)};
+Hold::Entry PrefixIndex::FindEntry(const KeyChain& chain, TokenRange tokens) {
+  const Key key = KeyOf(chain, tokens);
+  return {
+      .tokens = tokens, .chunk = Find(key), .saved = IfReadable(tiers_.Find(key), tokens.size())};
+}
+
+// If there is none, it has no tokens and stands where chunk number `index` would begin.
+Hold::Entry PrefixIndex::FindLongest(const KeyChain& chain, uint32_t index) {
+  if (index < chain.full_chunks()) {
+    Hold::Entry full = FindEntry(chain, RangeOf(chain, index, chain.chunk_size()));
+    if (full.held()) return full;
+  }
+  return FindLongestUnfull(chain, index);
 }
 
 Hold::Entry PrefixIndex::FindLongestUnfull(const KeyChain& chain, uint32_t index) {

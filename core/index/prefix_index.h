@@ -12,7 +12,7 @@
 #include "core/index/chunk_table.h"
 #include "core/index/clear_log.h"
 #include "core/keys/key_chain.h"
-#include "core/layout/pool_layout.h"
+#include "core/layout/family.h"
 #include "core/pool/host_pool.h"
 #include "core/tier/tiers.h"
 
@@ -33,6 +33,8 @@ class Hold {
   // Has `chunk`, `saved` or both.
   struct Entry {
     TokenRange tokens;
+    // Its number in the key space.
+    uint32_t family = 0;
     // In the host pool.
     Chunk* chunk = nullptr;
     // In a lower tier.
@@ -46,8 +48,8 @@ class Hold {
   };
   std::span<const Entry> entries() const { return entries_; }
 
-  // Where the last chunk ends: for the result of a match, the leading tokens held.
-  uint32_t tokens() const { return entries_.empty() ? 0 : entries_.back().tokens.end; }
+  // For the result of a match, the leading tokens held. Its last chunks may go on beyond them.
+  uint32_t tokens() const { return tokens_; }
 
  private:
   friend class PrefixIndex;
@@ -55,6 +57,7 @@ class Hold {
 
   PrefixIndex* index_;
   std::vector<Entry> entries_;
+  uint32_t tokens_ = 0;
 };
 
 // Room for the chunks of a store. Destroying it uncommitted gives the room back.
@@ -93,6 +96,21 @@ class PrefixIndex : Immovable {
     bool passing = false;
   };
 
+  // One family's part in a store.
+  struct Wanted {
+    // With the family's mark.
+    const KeyChain& chain;
+    // In order. For a recurrent state, the blocks that its snapshots stand in.
+    std::span<const TokenRange> chunks;
+    // The slots before this are not read.
+    uint32_t first_token;
+    ModelTag model;
+    const Family& family;
+    uint32_t family_number = 0;
+    // Of the chunks that are not held, it takes only those whose turn it is.
+    Shard replica = {};
+  };
+
   // A chunk as the write-behind needs it. It is not pinned in the pool, which would count as a use.
   struct Peeked {
     Saved saved = {};
@@ -105,16 +123,17 @@ class PrefixIndex : Immovable {
   PrefixIndex(HostPool& pool, Tiers& tiers) : pool_(pool), tiers_(tiers) {}
   ~PrefixIndex();
 
-  // The longest held prefix of the prompt.
+  // The most leading tokens after which every family of `space` can carry on, and just the chunks
+  // that they need for that.
   //
   // With `intake`, each chunk that only a lower tier has gets room in the pool and a Fill, as long
   // as that leaves a quarter of the pool to stores. Those that get none fit the staging pages.
-  Hold Match(const KeyChain& chain, std::optional<Intake> intake = std::nullopt);
+  Hold Match(const KeySpace& space, const KeyChain& chain,
+             std::optional<Intake> intake = std::nullopt);
 
-  // Reserves the chunks that `tokens` reaches into and that are not held, as many leading ones as
+  // Reserves the chunks that reach past the first token and are not held, as many leading ones as
   // fit. Never waits for room.
-  Reservation Reserve(const KeyChain& chain, TokenRange tokens, ModelTag model,
-                      std::span<const PoolLayout> pools);
+  Reservation Reserve(const Wanted& wanted);
 
   // Makes the new chunks visible and returns how many tokens they have. Leaves out those that
   // another store committed first, and all of them if their model was cleared meanwhile.
@@ -142,11 +161,14 @@ class PrefixIndex : Immovable {
   // These need the lock. An entry that they return is not pinned in the pool.
   Chunk* Find(const Key& key);
   bool NoteFill(Chunk& chunk);
-  Hold::Entry FindEntry(const KeyChain& chain, uint32_t index, uint32_t tokens);
+  Hold::Entry FindEntry(const KeyChain& chain, TokenRange tokens);
+  Hold::Entry FindLongest(const KeyChain& chain, uint32_t index);
   Hold::Entry FindLongestUnfull(const KeyChain& chain, uint32_t index);
   Saved IfReadable(Saved saved, uint32_t tokens) const;
   bool FitsStaging(const ChunkShape& shape) const;
-  void TakeIn(std::vector<Hold::Entry>& entries, const Intake& intake);
+  uint32_t PinChunks(Hold& hold, uint32_t family, const KeyChain& chain, TokenRange tokens);
+  void Cut(Hold& hold, uint32_t tokens);
+  void TakeIn(Hold& hold, const KeySpace& space, const Intake& intake);
   bool StartFill(Hold::Entry& entry, uint64_t spared_pages);
   Chunk* NewChunk(const ChunkName& name, const ChunkShape& shape, uint64_t spared_pages);
   void Pin(Hold::Entry& entry);

@@ -2,13 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
-#include "absl/status/statusor.h"
-#include "core/keys/key.h"
-#include "core/layout/pool_layout.h"
+#include "absl/status/status.h"
 
 namespace kvdepot {
 
@@ -16,6 +13,9 @@ namespace kvdepot {
 struct Shard {
   uint32_t rank = 0;
   uint32_t count = 1;
+
+  // `name` is that of the argument.
+  absl::Status Check(const char* name) const;
 };
 
 // The part of the identity that a worker states. The rest comes from its pools and each prompt.
@@ -25,22 +25,12 @@ struct Identity {
   Shard tensor_parallel = {};
   Shard pipeline_parallel = {};
   uint32_t chunk_size = 256;
+
+  absl::Status Check() const;
 };
 
 // Stands for a model's name in every chunk, so that a clear can pick out one model's.
 using ModelTag = uint64_t;
 ModelTag TagOfModel(std::string_view model);
-
-// All that a lookup needs to know of an identity. It is the same in every run of the daemon.
-struct KeySpace {
-  Key root;
-  uint32_t chunk_size = 0;
-
-  static absl::StatusOr<KeySpace> Of(const Identity& identity, std::span<const PoolLayout> pools);
-
-  // The form that clients hold and hand back.
-  std::string Serialize() const;
-  static absl::StatusOr<KeySpace> Parse(std::string_view bytes);
-};
 
 }  // namespace kvdepot

@@ -11,6 +11,9 @@ struct Key {
   uint64_t low = 0;
 
   bool operator==(const Key&) const = default;
+  Key operator^(const Key& other) const {
+    return {.high = high ^ other.high, .low = low ^ other.low};
+  }
 
   template <typename State>
   friend State AbslHashValue(State state, const Key& key) {

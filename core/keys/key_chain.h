@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
-#include "core/keys/identity.h"
+#include "core/base/basics.h"
 #include "core/keys/key.h"
+#include "core/keys/key_space.h"
 #include "core/keys/prompt.h"
 
 namespace kvdepot {
@@ -17,12 +19,20 @@ class KeyChain {
  public:
   KeyChain(const KeySpace& space, const Prompt& prompt);
 
+  // The same keys as one family has them. It hashes nothing, and copies no tokens.
+  KeyChain Marked(const Key& mark) const {
+    KeyChain marked = *this;
+    marked.mark_ = mark;
+    return marked;
+  }
+
+  uint32_t wanted_tokens() const { return wanted_tokens_; }
   uint32_t chunk_size() const { return chunk_size_; }
-  uint32_t tokens() const { return static_cast<uint32_t>(tokens_.size()); }
-  uint32_t full_chunks() const { return static_cast<uint32_t>(links_.size() - 1); }
+  uint32_t tokens() const { return static_cast<uint32_t>(shared_->tokens.size()); }
+  uint32_t full_chunks() const { return static_cast<uint32_t>(shared_->links.size() - 1); }
 
   // The key of the chunk before `chunk`, or the root. Requires chunk <= full_chunks().
-  const Key& parent(uint32_t chunk) const { return links_[chunk]; }
+  Key parent(uint32_t chunk) const { return shared_->links[chunk] ^ mark_; }
 
   // The key that `chunk` has when it is cut off after `length` tokens.
   Key KeyOf(uint32_t chunk, uint32_t length) const;
@@ -32,10 +42,19 @@ class KeyChain {
   Keys KeysOf(uint32_t chunk, std::span<const uint32_t> lengths) const;
 
  private:
+  struct Shared {
+    std::vector<uint32_t> tokens;
+    std::vector<Media> media;     // by position
+    std::vector<Key> links = {};  // the root, then the key of each full chunk, with no mark
+  };
+
   uint32_t chunk_size_;
-  std::vector<uint32_t> tokens_;
-  std::vector<Media> media_;  // by position
-  std::vector<Key> links_;    // the root, then the key of each full chunk
+  uint32_t wanted_tokens_;
+  std::shared_ptr<Shared> shared_;
+  Key mark_;
 };
+
+// The chunks that the first `tokens` of a prompt make.
+std::vector<TokenRange> ChunksUpTo(uint32_t tokens, uint32_t chunk_size);
 
 }  // namespace kvdepot

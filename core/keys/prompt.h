@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -22,6 +23,13 @@ struct Prompt {
   std::string_view salt = {};
   std::string_view adapter = {};
   std::vector<Media> media = {};
+  // No more than so many leading tokens are wanted. The rest still help to find the chunk that the
+  // last of those are in.
+  uint32_t limit = UINT32_MAX;
+
+  uint32_t wanted_tokens() const {
+    return static_cast<uint32_t>(std::min<size_t>(tokens.size(), limit));
+  }
 
   // Checks the prompt against the limits.
   absl::Status Check() const;

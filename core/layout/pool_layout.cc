@@ -159,6 +159,8 @@ absl::StatusOr<PoolLayout> PoolLayout::Make(const PoolViews& views,
   pool.block_size_ = static_cast<uint32_t>(block_size);
   pool.cell_size_ = opaque ? pool.block_size_ : 1;
   pool.tile_cells_ = chunk_size % block_size == 0 ? pool.block_cells() : chunk_size;
+  KVDEPOT_RETURN_IF_ERROR(pool.SetNeed(views, opaque));
+  KVDEPOT_RETURN_IF_ERROR(pool.SetSteps(views));
   for (const std::vector<View>& layer_views : views.layers) {
     LayerLayout layer;
     for (const View& view : layer_views) {
@@ -173,6 +175,32 @@ absl::StatusOr<PoolLayout> PoolLayout::Make(const PoolViews& views,
     pool.layers_.push_back(std::move(layer));
   }
   return pool;
+}
+
+absl::Status PoolLayout::SetNeed(const PoolViews& views, bool opaque) {
+  if (views.recurrent && (!opaque || views.window > 0)) {
+    return InvalidArgument("a recurrent pool has no window, and no token axis in its layout");
+  }
+  if (views.recurrent) need_ = {.kind = Need::Kind::kState, .tokens = block_size_};
+  if (views.window > 0) need_ = {.kind = Need::Kind::kWindow, .tokens = views.window};
+  return absl::OkStatus();
+}
+
+absl::Status PoolLayout::SetSteps(const PoolViews& views) {
+  steps_ = views.steps;
+  if (steps_.empty()) {
+    steps_.resize(views.layers.size());
+    std::iota(steps_.begin(), steps_.end(), 0);
+  }
+  if (steps_.size() != views.layers.size() || steps_.back() >= kMaxLayers ||
+      std::ranges::adjacent_find(steps_, std::greater_equal()) != steps_.end()) {
+    return InvalidArgument("steps must have one number for each of the ", views.layers.size(),
+                           " layers, ascending and below ", kMaxLayers);
+  }
+  for (uint32_t layer = 0; layer < steps_.size(); ++layer)
+    layers_in_.resize(steps_[layer] + 1, layer);
+  layers_in_.push_back(static_cast<uint32_t>(steps_.size()));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<PoolLayout>> PoolLayout::MakeAll(
@@ -195,9 +223,11 @@ absl::StatusOr<std::vector<PoolLayout>> PoolLayout::MakeAll(
 }
 
 uint32_t CountSteps(std::span<const PoolLayout> pools) {
-  size_t steps = 0;
-  for (const PoolLayout& pool : pools) steps = std::max(steps, pool.layers().size());
-  return static_cast<uint32_t>(steps);
+  uint32_t steps = 0;
+  for (const PoolLayout& pool : pools) {
+    steps = std::max(steps, pool.StepOf(static_cast<uint32_t>(pool.layers().size() - 1)) + 1);
+  }
+  return steps;
 }
 
 uint32_t CommonCellSize(std::span<const PoolLayout> pools) {

@@ -14,12 +14,14 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "core/layout/need.h"
 #include "core/layout/view.h"
 
 namespace kvdepot {
@@ -80,6 +82,17 @@ class PoolLayout {
                                                          uint32_t chunk_size);
 
   const std::vector<LayerLayout>& layers() const { return layers_; }
+  Need need() const { return need_; }
+
+  uint32_t StepOf(uint32_t layer) const { return steps_[layer]; }
+  // The layers that move in the first `steps`.
+  uint32_t LayersIn(uint32_t steps) const {
+    return layers_in_[std::min<size_t>(steps, layers_in_.size() - 1)];
+  }
+  std::optional<uint32_t> LayerAt(uint32_t step) const {
+    return LayersIn(step + 1) > LayersIn(step) ? std::optional(LayersIn(step)) : std::nullopt;
+  }
+
   uint32_t blocks() const { return blocks_; }
   uint32_t block_size() const { return block_size_; }
   uint64_t slots() const { return uint64_t{blocks_} * block_size_; }
@@ -98,7 +111,13 @@ class PoolLayout {
   uint64_t ExtentOffset(const Plane& plane, uint32_t cells, uint32_t cell, uint64_t lane) const;
 
  private:
+  absl::Status SetNeed(const PoolViews& views, bool opaque);
+  absl::Status SetSteps(const PoolViews& views);
+
   std::vector<LayerLayout> layers_;
+  Need need_;
+  std::vector<uint32_t> steps_;
+  std::vector<uint32_t> layers_in_;
   uint32_t blocks_ = 0;
   uint32_t block_size_ = 0;
   uint32_t cell_size_ = 1;
@@ -107,7 +126,7 @@ class PoolLayout {
   uint64_t cell_bytes_ = 0;
 };
 
-// The steps of a transfer over `pools`. Step i moves layer i of each pool that has one.
+// The steps of a transfer over `pools`. A step moves at most one layer of each.
 uint32_t CountSteps(std::span<const PoolLayout> pools);
 
 // The least number of tokens that is whole cells in all of `pools`.

@@ -13,10 +13,22 @@ absl::Status OutOfRange(const char* argument, size_t index, uint32_t value, cons
                          ", but the pool has ", count, " ", unit, " (0 to ", count - 1, ")");
 }
 
+bool MayBeAbsent(uint32_t value, const PoolLayout& pool) {
+  return value == Slots::kNone && pool.need().kind != Need::Kind::kPrefix;
+}
+
 }  // namespace
 
-absl::Status Slots::Check(const PoolLayout& pool, TokenRange tokens) const {
-  return per_block_ ? CheckBlockIds(pool, tokens) : CheckSlotMapping(pool, tokens);
+absl::Status Slots::Check(const PoolLayout& pool, TokenRange tokens, uint32_t prompt_tokens) const {
+  return per_block_ ? CheckBlockIds(pool, tokens) : CheckSlotMapping(pool, tokens, prompt_tokens);
+}
+
+uint32_t Slots::GivenFrom(TokenRange tokens, uint32_t block_size) const {
+  const uint32_t unit = per_block_ ? block_size : 1;
+  uint32_t from = tokens.end;
+  while (from > tokens.begin && values_[(from - 1) / unit] != kNone)
+    from = RoundDown(from - 1, unit);
+  return std::max(from, tokens.begin);
 }
 
 absl::Status Slots::CheckBlockIds(const PoolLayout& pool, TokenRange tokens) const {
@@ -29,20 +41,22 @@ absl::Status Slots::CheckBlockIds(const PoolLayout& pool, TokenRange tokens) con
     return InvalidArgument("block_ids has more than ", kMaxPromptTokens, " entries");
   }
   for (uint32_t i = tokens.empty() ? needed : tokens.begin / pool.block_size(); i < needed; ++i) {
-    if (values_[i] >= pool.blocks()) {
+    if (values_[i] >= pool.blocks() && !MayBeAbsent(values_[i], pool)) {
       return OutOfRange("block_ids", i, values_[i], "blocks", pool.blocks());
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Slots::CheckSlotMapping(const PoolLayout& pool, TokenRange tokens) const {
-  if (values_.size() != tokens.end) {
-    return InvalidArgument("slot_mapping has ", values_.size(), " entries, but tokens has ",
-                           tokens.end);
+absl::Status Slots::CheckSlotMapping(const PoolLayout& pool, TokenRange tokens,
+                                     uint32_t prompt_tokens) const {
+  if (values_.size() < tokens.end || values_.size() > prompt_tokens) {
+    return InvalidArgument(
+        "slot_mapping has ", values_.size(), " entries, but tokens has ", prompt_tokens,
+        tokens.end < prompt_tokens ? absl::StrCat(" and limit is ", tokens.end) : "");
   }
   for (uint32_t i = tokens.begin; i < tokens.end; ++i) {
-    if (values_[i] >= pool.slots()) {
+    if (values_[i] >= pool.slots() && !MayBeAbsent(values_[i], pool)) {
       return OutOfRange("slot_mapping", i, values_[i], "slots", pool.slots());
     }
   }
@@ -50,7 +64,8 @@ absl::Status Slots::CheckSlotMapping(const PoolLayout& pool, TokenRange tokens) 
   if (cell == 1) return absl::OkStatus();
   for (uint32_t i = RoundUp(tokens.begin, cell); i < RoundDown(tokens.end, cell); ++i) {
     const uint32_t offset = i % cell;
-    if (values_[i] != RoundDown(values_[i - offset], cell) + offset) {
+    const uint32_t first = values_[i - offset];
+    if (values_[i] != (first == kNone ? kNone : RoundDown(first, cell) + offset)) {
       return InvalidArgument("slot_mapping[", i, "] is ", values_[i], ", but a layout with no ",
                              "token axis moves whole blocks: each ", cell,
                              " tokens must fill one block in order");
@@ -60,16 +75,21 @@ absl::Status Slots::CheckSlotMapping(const PoolLayout& pool, TokenRange tokens) 
 }
 
 absl::Status CheckSlots(std::span<const Slots> slots, std::span<const PoolLayout> pools,
-                        TokenRange tokens) {
-  if (tokens.begin > tokens.end) {
-    return InvalidArgument("mask skips ", tokens.begin, " tokens, but there are only ", tokens.end);
+                        const Prompt& prompt, uint32_t skip_tokens) {
+  const auto prompt_tokens = static_cast<uint32_t>(prompt.tokens.size());
+  if (skip_tokens > prompt_tokens) {
+    return InvalidArgument("mask skips ", skip_tokens, " tokens, but there are only ",
+                           prompt_tokens);
   }
+  const TokenRange tokens{.begin = std::min(skip_tokens, prompt.wanted_tokens()),
+                          .end = prompt.wanted_tokens()};
   if (slots.size() != 1 && slots.size() != pools.size()) {
     return InvalidArgument("there are ", slots.size(), " slot mappings for ", pools.size(),
                            " pools: give one for each, or one for all");
   }
   for (size_t i = 0; i < pools.size(); ++i) {
-    KVDEPOT_RETURN_IF_ERROR(SlotsOfPool(slots, i).Check(pools[i], tokens));
+    const absl::Status status = SlotsOfPool(slots, i).Check(pools[i], tokens, prompt_tokens);
+    KVDEPOT_RETURN_IF_ERROR(pools.size() == 1 ? status : WithContext(status, "pool ", i));
   }
   return absl::OkStatus();
 }

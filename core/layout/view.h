@@ -48,6 +48,12 @@ struct PoolViews {
   std::vector<std::vector<View>> layers;
   // Tokens in a block. Needed only when there is no token axis to tell.
   uint32_t block_size = 0;
+  // Above 0 if only so many of the last tokens are needed.
+  uint32_t window = 0;
+  // A block holds the state after its last token, and no other is needed.
+  bool recurrent = false;
+  // The step of each layer, ascending. Empty for 0, 1, 2 and so on.
+  std::vector<uint32_t> steps = {};
 };
 
 }  // namespace kvdepot

@@ -9,19 +9,27 @@ bool IsBeingRead(const Hold::Entry& entry) {
   return entry.fill && entry.fill->state() == Fill::State::kReading;
 }
 
-// In the order of the steps, and within a step in that of the prompt.
-std::vector<ReadQueue::Read> ReadsFrom(const Tier& tier, std::span<const Hold::Entry> entries) {
-  std::vector<std::vector<ReadQueue::Read>> by_layer;
+// In the order of the steps, and within a step in that of the prompt. A lookup has no `families`
+// to tell the steps, and goes by layers.
+std::vector<ReadQueue::Read> ReadsFrom(const Tier& tier, std::span<const Hold::Entry> entries,
+                                       std::span<const Family> families) {
+  std::vector<std::vector<ReadQueue::Read>> by_step;
   for (const Hold::Entry& entry : entries) {
     if (!IsBeingRead(entry) || &entry.fill->tier() != &tier) continue;
     for (uint64_t number = 0; number < entry.fill->reads(); ++number) {
-      const uint32_t layer = entry.fill->FirstLayerOf(number);
-      if (layer >= by_layer.size()) by_layer.resize(layer + 1);
-      by_layer[layer].push_back({.sink = entry.fill, .number = number, .follows = layer > 0});
+      const LayerRange layers = entry.fill->LayersOf(number);
+      const uint32_t step = families.empty()
+                                ? layers.begin
+                                : families[entry.family].pools[layers.pool].StepOf(layers.begin);
+      if (step >= by_step.size()) by_step.resize(step + 1);
+      by_step[step].push_back({.sink = entry.fill, .number = number});
     }
   }
   std::vector<ReadQueue::Read> reads;
-  for (auto& layer : by_layer) std::ranges::move(layer, std::back_inserter(reads));
+  for (std::vector<ReadQueue::Read>& step : by_step) {
+    for (ReadQueue::Read& read : step) read.follows = !reads.empty();
+    std::ranges::move(step, std::back_inserter(reads));
+  }
   return reads;
 }
 
@@ -33,15 +41,22 @@ Loader::Load::~Load() {
 }
 
 std::unique_ptr<Loader::Load> Loader::ReadAhead(std::span<const Hold::Entry> entries) {
-  return Queue(entries, ReadQueue::Urgency::kAhead);
+  return Queue(entries, {}, ReadQueue::Urgency::kAhead);
 }
 
 std::unique_ptr<Loader::Load> Loader::ReadNow(std::span<const Hold::Entry> entries,
+                                              std::span<const Family> families,
                                               const Device& device) {
-  std::unique_ptr<Load> load = Queue(entries, ReadQueue::Urgency::kAwaited);
-  std::vector<Saved> staged;
-  for (const Hold::Entry& entry : entries) {
-    if (entry.chunk == nullptr) staged.push_back(entry.saved);
+  std::unique_ptr<Load> load = Queue(entries, families, ReadQueue::Urgency::kAwaited);
+  std::vector<Stager::Part> staged;
+  for (uint32_t family = 0; family < families.size(); ++family) {
+    const std::vector<PoolLayout>& pools = families[family].pools;
+    for (uint32_t pool = 0; pool < pools.size(); ++pool) {
+      for (const Hold::Entry& entry : entries) {
+        if (entry.chunk != nullptr || entry.family != family) continue;
+        staged.push_back({.source = entry.saved, .pool = pool, .layout = &pools[pool]});
+      }
+    }
   }
   if (staged.empty()) return load;
   if (!load) load = std::make_unique<Load>(*this);
@@ -51,8 +66,9 @@ std::unique_ptr<Loader::Load> Loader::ReadNow(std::span<const Hold::Entry> entri
 
 void Loader::Prefetch(Hold hold) {
   bool news = false;
-  for (const Hold::Entry& entry : hold.entries())
+  for (const Hold::Entry& entry : hold.entries()) {
     news |= entry.fill && entry.fill->MarkPrefetched();
+  }
   std::unique_ptr<Load> load = news ? ReadAhead(hold.entries()) : nullptr;
   if (!load) return;
   {
@@ -68,11 +84,12 @@ void Loader::NoteReads() {
 }
 
 std::unique_ptr<Loader::Load> Loader::Queue(std::span<const Hold::Entry> entries,
+                                            std::span<const Family> families,
                                             ReadQueue::Urgency urgency) {
   if (std::ranges::none_of(entries, IsBeingRead)) return nullptr;
   auto load = std::make_unique<Load>(*this);
   for (Tier& tier : tiers_) {
-    const std::vector<ReadQueue::Read> reads = ReadsFrom(tier, entries);
+    const std::vector<ReadQueue::Read> reads = ReadsFrom(tier, entries, families);
     if (reads.empty() || tier.reads().Add(load.get(), urgency, reads)) continue;
     for (const ReadQueue::Read& read : reads) read.sink->Fail();
     NoteReads();

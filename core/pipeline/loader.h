@@ -39,8 +39,10 @@ class Loader : Immovable {
   // Reads those of `entries` that have a fill, layer 0 of them all first. Null if none has.
   std::unique_ptr<Load> ReadAhead(std::span<const Hold::Entry> entries);
 
-  // The same for a transfer that waits for them, which is also fed those with no room in the pool.
-  std::unique_ptr<Load> ReadNow(std::span<const Hold::Entry> entries, const Device& device);
+  // The same for a transfer that waits for them, which is also fed those with no room in the pool:
+  // a family after a family, and within each a pool after a pool. `families` must outlive the load.
+  std::unique_ptr<Load> ReadNow(std::span<const Hold::Entry> entries,
+                                std::span<const Family> families, const Device& device);
 
   // ReadAhead() that keeps `hold` until the reads have ended.
   void Prefetch(Hold hold);
@@ -58,7 +60,8 @@ class Loader : Immovable {
     size_t ended = 0;  // leading entries
   };
 
-  std::unique_ptr<Load> Queue(std::span<const Hold::Entry> entries, ReadQueue::Urgency urgency);
+  std::unique_ptr<Load> Queue(std::span<const Hold::Entry> entries,
+                              std::span<const Family> families, ReadQueue::Urgency urgency);
   void EndPrefetches();
 
   Tiers& tiers_;

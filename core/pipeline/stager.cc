@@ -13,13 +13,9 @@ class Stager::Stream final : public Feed,
                              public ReadSink,
                              public std::enable_shared_from_this<Stream> {
  public:
-  Stream(Stager& stager, std::vector<Saved> chunks, const Device& device)
-      : stager_(stager),
-        device_(device),
-        chunks_(std::move(chunks)),
-        parts_(chunks_.size() * chunks_.front().chunk->shape().pools()) {
-    const ChunkShape& shape = chunks_.front().chunk->shape();
-    for (uint32_t pool = 0; pool < shape.pools(); ++pool) layers_.push_back(shape.Layers(pool));
+  Stream(Stager& stager, std::vector<Part> parts, const Device& device)
+      : stager_(stager), device_(device), parts_(std::move(parts)) {
+    for (const Part& part : parts_) steps_ = std::max(steps_, CountSteps({part.layout, 1}));
   }
 
   uint64_t arrived() const override { return arrived_; }
@@ -32,8 +28,9 @@ class Stager::Stream final : public Feed,
   void Pace(uint64_t copied, uint32_t released) override {
     std::unique_lock lock(stager_.mutex_);
     if (closed_) return;
-    for (; copied_ < std::min<uint64_t>(copied, arrived_); ++copied_) Free(At(copied_));
-    released_ = std::max(released_, std::min(released, std::ranges::max(layers_)));
+    given_back_ = std::max(given_back_, copied);
+    NoteArrivals();
+    released_ = std::max(released_, std::min(released, steps_));
     stager_.Pump(std::move(lock));
   }
 
@@ -43,7 +40,7 @@ class Stager::Stream final : public Feed,
     Place& place = At(number);
     place.reading = true;
     return Order{.chunk = place.source.chunk.get(),
-                 .layers = LayerOf(number),
+                 .layers = place.layer,
                  .to = place.memory->SpansOf(place.offset % kIoBlockBytes, place.bytes)};
   }
 
@@ -65,16 +62,18 @@ class Stager::Stream final : public Feed,
 
   // Whether it has staged one more slice, or failed.
   bool StageNext() {
-    if (failed_ || staged_ >= released_ * parts_ || staged_ >= copied_ + kRingSlices) return false;
-    const auto [pool, layer, next_layer] = LayerOf(staged_);
-    if (layer >= layers_[pool]) {
+    if (failed_ || staged_ >= released_ * parts_.size() || staged_ >= copied_ + kRingSlices) {
+      return false;
+    }
+    const auto& [source, pool, layout] = parts_[staged_ % parts_.size()];
+    const std::optional<uint32_t> layer = layout->LayerAt(staged_ / parts_.size());
+    if (!layer) {
       At(staged_++).arrived = true;
       NoteArrivals();
       return true;
     }
-    const Saved& source = chunks_[staged_ % chunks_.size()];
-    const uint64_t offset = source.chunk->shape().Offset(pool, layer);
-    const uint64_t bytes = source.chunk->shape().SliceBytes(pool, layer);
+    const uint64_t offset = source.chunk->shape().Offset(pool, *layer);
+    const uint64_t bytes = source.chunk->shape().SliceBytes(pool, *layer);
     const uint64_t memory_bytes = (offset % kIoBlockBytes) + bytes;
     if (!TakePages(*source.tier, HostPool::PagesFor(memory_bytes))) {
       if (!source.tier->serving()) failed_ = true;  // it may never give its pages back
@@ -83,6 +82,7 @@ class Stager::Stream final : public Feed,
     }
     overdue_ = Deadline::max();
     At(staged_) = {.source = source,
+                   .layer = {.pool = pool, .begin = *layer, .end = *layer + 1},
                    .memory = stager_.pool_.AllocateStaging(memory_bytes),
                    .offset = offset,
                    .bytes = bytes};
@@ -99,7 +99,7 @@ class Stager::Stream final : public Feed,
     for (uint64_t number = copied_; number < staged_; ++number) {
       if (!At(number).reading) Free(At(number));
     }
-    chunks_.clear();
+    parts_.clear();
   }
 
  private:
@@ -107,6 +107,7 @@ class Stager::Stream final : public Feed,
 
   struct Place {
     Saved source = {};
+    LayerRange layer = {};
     std::shared_ptr<Extent> memory = {};
     // Of the slice in its extent.
     uint64_t offset = 0;
@@ -117,15 +118,11 @@ class Stager::Stream final : public Feed,
 
   Place& At(uint64_t number) { return ring_[number % kRingSlices]; }
 
-  LayerRange LayerOf(uint64_t number) const {
-    const auto layer = static_cast<uint32_t>(number / parts_);
-    return {.pool = static_cast<uint32_t>(number % parts_ / chunks_.size()),
-            .begin = layer,
-            .end = layer + 1};
-  }
-
   void NoteArrivals() {
+    if (closed_) return;
     while (arrived_ < staged_ && At(arrived_).arrived) ++arrived_;
+    // A retrieve does not wait for the numbers that have no layer, and so can be ahead.
+    for (; copied_ < std::min<uint64_t>(given_back_, arrived_); ++copied_) Free(At(copied_));
   }
 
   bool TakePages(const Tier& tier, uint64_t pages) {
@@ -148,10 +145,10 @@ class Stager::Stream final : public Feed,
 
   Stager& stager_;
   const Device& device_;
-  std::vector<Saved> chunks_;
-  const uint64_t parts_;
-  std::vector<uint32_t> layers_;  // of each pool
+  std::vector<Part> parts_;
+  uint32_t steps_ = 0;
   std::array<Place, kRingSlices> ring_;
+  uint64_t given_back_ = 0;
   uint64_t copied_ = 0;
   std::atomic<uint64_t> arrived_ = 0;
   uint64_t staged_ = 0;
@@ -168,8 +165,8 @@ Stager::Stager(HostPool& pool, Tiers& tiers, std::function<void()> wake)
       share_pages_(pool.staging_pages() / std::max<size_t>(tiers.size(), 1)),
       watchdog_([this](const std::stop_token& stop) { FailTheStarved(stop); }) {}
 
-std::shared_ptr<Feed> Stager::Open(std::vector<Saved> chunks, const Device& device) {
-  auto stream = std::make_shared<Stream>(*this, std::move(chunks), device);
+std::shared_ptr<Feed> Stager::Open(std::vector<Part> parts, const Device& device) {
+  auto stream = std::make_shared<Stream>(*this, std::move(parts), device);
   const std::lock_guard lock(mutex_);
   streams_.push_front(stream);
   opened_.notify_one();

@@ -32,9 +32,14 @@ class Stager : Immovable {
   // `wake` is called, with no lock held, when a feed has failed for want of a tier or of pages.
   Stager(HostPool& pool, Tiers& tiers, std::function<void()> wake);
 
-  // A feed whose parts are the first pool of each of `chunks`, then the second, and so on. They
-  // must have as many pools and layers as each other, and fit the staging pages.
-  std::shared_ptr<Feed> Open(std::vector<Saved> chunks, const Device& device);
+  // One pool of one chunk, which must fit the staging pages.
+  struct Part {
+    Saved source;
+    uint32_t pool;
+    // Must last until the feed is closed.
+    const PoolLayout* layout;
+  };
+  std::shared_ptr<Feed> Open(std::vector<Part> parts, const Device& device);
 
   // Gives back all that `feed` holds. Nothing may be copying from it.
   void Close(Feed& feed);

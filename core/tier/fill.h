@@ -30,7 +30,7 @@ class Fill final : public ReadSink {
   bool MarkPrefetched() { return !prefetched_.exchange(true); }
 
   uint64_t reads() const { return reads_.size(); }
-  uint32_t FirstLayerOf(uint64_t number) const { return reads_[number].layers.begin; }
+  LayerRange LayersOf(uint64_t number) const { return reads_[number].layers; }
 
   std::optional<Order> Claim(uint64_t number) override;
   void Finish(uint64_t number, bool verified) override;

@@ -91,8 +91,7 @@ void Plan::AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part)
   const uint32_t cell_size = pool.cell_size();
   const auto layers = static_cast<uint32_t>(pool.layers().size());
   const auto target = static_cast<uint32_t>(targets_.size());
-  targets_.push_back(
-      {.extent = part.extent, .cells = part.held.size() / cell_size, .layers = layers});
+  targets_.push_back({.extent = part.extent, .pool = &pool, .cells = part.held.size() / cell_size});
   if (direction_ == Direction::kRetrieve) {
     all_ready_ &= part.extent != nullptr && part.extent->ready_layers() >= layers;
   }
@@ -123,14 +122,12 @@ uint64_t Plan::FedBefore(Position position) const {
 }
 
 void Plan::EndAfter(uint32_t pool, std::shared_ptr<Extent> extent) {
-  ends_after_.push_back({.extent = std::move(extent),
-                         .cells = 0,
-                         .layers = static_cast<uint32_t>(pools_[pool].layers().size())});
+  ends_after_.push_back({.extent = std::move(extent), .pool = &pools_[pool], .cells = 0});
 }
 
 Plan::Position Plan::Ready() {
   const bool held_back = std::ranges::any_of(ends_after_, [](const Target& other) {
-    return other.extent->ready_layers() < other.layers && !other.extent->failed();
+    return other.extent->ready_layers() < other.pool->layers().size() && !other.extent->failed();
   });
   const Position end{.step = held_back ? steps_ - 1 : steps_, .segment = 0};
   if (all_ready_) return end;
@@ -140,7 +137,8 @@ Plan::Position Plan::Ready() {
 
 bool Plan::IsReady(Position position) {
   const Segment& segment = segments_[position.segment];
-  if (position.step >= segment.pool->layers().size()) return true;
+  const std::optional<uint32_t> layer = segment.pool->LayerAt(position.step);
+  if (!layer) return true;
   if (segment.fed) {
     failed_ = feed_->failed();
     return feed_->arrived() > FedBefore(position);
@@ -148,7 +146,7 @@ bool Plan::IsReady(Position position) {
   const uint32_t last = runs_[segment.first_run + segment.runs - 1].target;
   for (uint32_t target = runs_[segment.first_run].target; target <= last; ++target) {
     const Extent& extent = *targets_[target].extent;
-    if (extent.ready_layers() > position.step) continue;
+    if (extent.ready_layers() > *layer) continue;
     failed_ = extent.failed();
     return false;
   }
@@ -157,7 +155,8 @@ bool Plan::IsReady(Position position) {
 
 void Plan::MarkDone(uint32_t steps) const {
   if (direction_ != Direction::kStore) return;
-  for (const Target& target : targets_) target.extent->set_ready_layers(steps);
+  for (const Target& target : targets_)
+    target.extent->set_ready_layers(target.pool->LayersIn(steps));
 }
 
 Plan::Position Plan::Next(Position position) const {
@@ -168,8 +167,9 @@ Plan::Position Plan::Next(Position position) const {
 Plan::Position Plan::Advance(Position from, Position limit, uint64_t budget) const {
   for (uint64_t cost = 0; from < limit && cost < budget; from = Next(from)) {
     const Segment& segment = segments_[from.segment];
-    if (from.step >= segment.pool->layers().size()) continue;
-    const LayerLayout& layer = segment.pool->layers()[from.step];
+    const std::optional<uint32_t> number = segment.pool->LayerAt(from.step);
+    if (!number) continue;
+    const LayerLayout& layer = segment.pool->layers()[*number];
     const bool by_run = std::ranges::all_of(layer.planes, &Plane::rows_adjoin);
     cost += (segment.cells * layer.cell_bytes) +
             ((by_run ? segment.runs : segment.cells) * layer.strips * kPieceCost);
@@ -180,9 +180,10 @@ Plan::Position Plan::Advance(Position from, Position limit, uint64_t budget) con
 void Plan::AppendPieces(Position from, Position to, std::vector<Piece>& pieces) const {
   for (; from < to; from = Next(from)) {
     const Segment& segment = segments_[from.segment];
-    if (from.step >= segment.pool->layers().size()) continue;
+    const std::optional<uint32_t> number = segment.pool->LayerAt(from.step);
+    if (!number) continue;
     const Feed::Slice fed = segment.fed ? feed_->Get(FedBefore(from)) : Feed::Slice();
-    for (const Plane& plane : segment.pool->layers()[from.step].planes) {
+    for (const Plane& plane : segment.pool->layers()[*number].planes) {
       AppendPlane(segment, plane, fed, pieces);
     }
   }

@@ -19,8 +19,8 @@ namespace kvdepot {
 // the extents were found, or of who fills them.
 //
 // Slots are merged once into *runs*, and those are grouped into *segments* of bounded size. Each
-// *step* moves one layer of every segment. Pieces are made from the runs only as a batch is about
-// to be copied, by the thread that copies it.
+// *step* moves a layer of every segment whose pool has one then. Pieces are made from the runs only
+// as a batch is about to be copied, by the thread that copies it.
 class Plan {
  public:
   // An extent that holds the `held` tokens of a prompt, of which the `moved` are to be copied.
@@ -76,8 +76,8 @@ class Plan {
  private:
   struct Target {
     std::shared_ptr<Extent> extent;
+    const PoolLayout* pool;
     uint32_t cells;
-    uint32_t layers;
   };
 
   // Cells that are neighbours in one block, and in one tile of an extent.

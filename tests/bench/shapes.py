@@ -72,6 +72,33 @@ def measure(client, name, ceiling):
             print(f"{name:17} {tokens:6} {size / 1e6:8.1f}", *(f"{t * 1e3:9.2f}" for t in times))
 
 
+def lookups(client):
+    """What more shards and more rules add to a lookup. The KV is as small as can be."""
+
+    def pool(layout="block token dim", **options):
+        kv = kvdepot.shared_empty((512, 256, 1), np.uint8)
+        return kvdepot.Pool([kv], layout, block_size=256, **options)
+
+    hybrid = [pool(), pool(window=1024), pool("block dim dim", recurrent=True)]
+    for tokens in 2048, 131_072:
+        prompt, times = np.arange(tokens, dtype=np.int32), {}
+        for name, pools, shards in (
+            ("one pool", [pool()], 1),
+            ("TP=8", [pool()], 8),
+            ("hybrid at TP=8", hybrid, 8),
+        ):
+            ranks = [client.attach(name, pools, tensor_parallel=(r, shards)) for r in range(shards)]
+            for rank in ranks:
+                assert rank.store(prompt, block_ids=range(512)).wait() == tokens
+            finder = client.finder([rank.key_space for rank in ranks])
+            assert finder.lookup(prompt) == tokens
+            times[name] = median(timed(finder.lookup, prompt) for _ in range(200))
+        print(
+            f"lookup of {tokens} tokens:",
+            ", ".join(f"{n} {t * 1e6:.0f} us" for n, t in times.items()),
+        )
+
+
 def main():
     print(f"Paged transfers through Python on the CPU, in ms, median of {ROUNDS}\n")
     columns = "memcpy", "store", "retrieve", "t.gather", "t.scatter"
@@ -82,6 +109,8 @@ def main():
         with kvdepot.connect(daemon.socket) as client:
             for name in MODELS:
                 measure(client, name, ceiling)
+            print()
+            lookups(client)
 
 
 if __name__ == "__main__":

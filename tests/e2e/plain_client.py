@@ -102,7 +102,7 @@ class PlainClient(contextlib.ExitStack):
 
     def lookup(self, tokens):
         lookups = self.stream("Lookup")
-        lookups.send(key_space=self.attached.key_space, prompts=[{"tokens": tokens}])
+        lookups.send(key_space=[self.attached.key_space], prompts=[{"tokens": tokens}])
         return lookups.receive().hits[0].tokens
 
     def store(self, tokens, *slot_mappings):

@@ -97,7 +97,7 @@ threading.Thread(target=look, daemon=True).start()
     assert (result.returncode, result.stderr) == (0, "")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/clients.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/clients.md", "docs/models.md"])
 def test_documented_example_runs(daemon, monkeypatch, page):
     monkeypatch.setenv("KVDEPOT_SOCKET", daemon.socket)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

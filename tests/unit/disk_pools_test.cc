@@ -1,4 +1,4 @@
-// Several pools in one chunk, which the Python package cannot attach, through a real disk tier.
+// Several pools in one chunk, with layers of unequal widths, through a real disk tier.
 
 #include <gtest/gtest.h>
 

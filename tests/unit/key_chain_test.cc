@@ -7,7 +7,7 @@
 namespace kvdepot {
 namespace {
 
-constexpr KeySpace kSpace{.root = {.high = 1, .low = 2}, .chunk_size = 4};
+const KeySpace kSpace{.root = {.high = 1, .low = 2}, .chunk_size = 4};
 
 TEST(KeyChain, ChangedTokenChangesItsChunkAndAllLaterOnes) {
   std::vector<uint32_t> tokens = Count(12);

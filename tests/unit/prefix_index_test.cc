@@ -7,21 +7,27 @@
 namespace kvdepot {
 namespace {
 
+const KeySpace kSpace{.root = {}, .chunk_size = 4};
+
 // Chunks of 4 tokens that take one page each, and room for 4 of them.
 class PrefixIndexTest : public testing::Test {
  protected:
   static KeyChain Chain(uint32_t tokens, uint32_t from) {
-    return {{.root = {}, .chunk_size = 4}, {.tokens = Count(tokens, from)}};
+    return {kSpace, {.tokens = Count(tokens, from)}};
   }
 
-  Reservation Reserve(const KeyChain& chain, ModelTag model = 1) {
-    return index_.Reserve(chain, {.begin = 0, .end = chain.tokens()}, model, pools_);
+  Reservation Reserve(const KeyChain& chain, ModelTag model = 1, uint64_t layers = 1) {
+    return index_.Reserve(
+        {.chain = chain,
+         .chunks = ChunksUpTo(chain.tokens(), 4),
+         .first_token = 0,
+         .model = model,
+         .family = {.need = {}, .pools = PlainPool(layers, 1, 4, HostPool::kPageBytes / 4, 4)}});
   }
 
   uint32_t Store(const KeyChain& chain) { return index_.Commit(Reserve(chain)); }
-  uint32_t Held(const KeyChain& chain) { return index_.Match(chain).tokens(); }
+  uint32_t Held(const KeyChain& chain) { return index_.Match(kSpace, chain).tokens(); }
 
-  const std::vector<PoolLayout> pools_ = PlainPool(1, 1, 4, HostPool::kPageBytes / 4, 4);
   const std::unique_ptr<HostPool> pool_ = PoolOfPages(4);
   Tiers tiers_;
   PrefixIndex index_{*pool_, tiers_};
@@ -56,15 +62,14 @@ TEST_F(PrefixIndexTest, FirstOfTwoWritersToCommitWins) {
     const Reservation fast = Reserve(Chain(4, 0));
     EXPECT_EQ(index_.Commit(fast), 4);
     EXPECT_EQ(index_.Commit(slow), 0);
-    EXPECT_EQ(index_.Match(Chain(4, 0)).entries()[0].chunk, fast.fresh[0].chunk);
+    EXPECT_EQ(index_.Match(kSpace, Chain(4, 0)).entries()[0].chunk, fast.fresh[0].chunk);
   }
   EXPECT_EQ(pool_->free_pages(), 3);
 }
 
 TEST_F(PrefixIndexTest, NothingIsEvictedForAChunkThatCannotFit) {
   Store(Chain(4, 0));
-  const auto huge = PlainPool(5, 1, 4, HostPool::kPageBytes / 4, 4);
-  EXPECT_EQ(index_.Reserve(Chain(4, 100), {.begin = 0, .end = 4}, 1, huge).dropped_tokens, 4);
+  EXPECT_EQ(Reserve(Chain(4, 100), 1, /*layers=*/5).dropped_tokens, 4);
   EXPECT_EQ(Held(Chain(4, 0)), 4);
 }
 

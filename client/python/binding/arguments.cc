@@ -178,10 +178,21 @@ std::string ReadName(nb::handle value, const char* name) {
   return {text, static_cast<size_t>(size)};
 }
 
-std::vector<uint32_t> ReadSlots(nb::handle values, const char* name) {
-  return ReadIntegers(values, {.name = name,
-                               .least = std::numeric_limits<int32_t>::min(),
-                               .most = std::numeric_limits<int32_t>::max()});
+std::vector<std::vector<uint32_t>> ReadSlots(nb::handle values, const char* name) {
+  const Range range{.name = name,
+                    .least = std::numeric_limits<int32_t>::min(),
+                    .most = std::numeric_limits<int32_t>::max()};
+  const bool per_pool = (nb::isinstance<nb::list>(values) || nb::isinstance<nb::tuple>(values)) &&
+                        nb::len(values) > 0 && !PyLong_Check(values[0].ptr()) &&
+                        PyObject_Length(values[0].ptr()) >= 0;
+  PyErr_Clear();
+  std::vector<std::vector<uint32_t>> slots;
+  if (!per_pool) {
+    slots.push_back(ReadIntegers(values, range));
+    return slots;
+  }
+  for (const nb::handle pool : values) slots.push_back(ReadIntegers(pool, range));
+  return slots;
 }
 
 uint32_t ReadMask(nb::handle mask, size_t tokens) {
@@ -197,11 +208,12 @@ uint32_t ReadMask(nb::handle mask, size_t tokens) {
 }
 
 PromptArgument::PromptArgument(nb::handle tokens, nb::handle salt, nb::handle adapter,
-                               nb::handle media)
+                               nb::handle media, nb::handle limit)
     : tokens_(ReadIntegers(
           tokens, {.name = "tokens", .least = 0, .most = std::numeric_limits<uint32_t>::max()})),
       salt_(ReadName(salt, "salt")),
       adapter_(ReadName(adapter, "adapter")) {
+  if (!limit.is_none()) limit_ = ReadCount(limit, "limit");
   if (media.is_none()) return;
   if (!nb::isinstance<nb::dict>(media)) Refuse("media must be a dict of position to hash");
   for (const auto [position, hash] : nb::borrow<nb::dict>(media)) {

@@ -25,8 +25,9 @@ std::optional<Duration> ReadSeconds(nb::handle value, const char* name);
 // A str as UTF-8, or bytes. None is empty.
 std::string ReadName(nb::handle value, const char* name);
 
-// From a list, an array or a tensor. Negative ones, which stand for skipped tokens, wrap around.
-std::vector<uint32_t> ReadSlots(nb::handle values, const char* name);
+// From a list, an array or a tensor, or from a list of those with one for each pool. Negative ones,
+// which stand for skipped tokens, wrap around.
+std::vector<std::vector<uint32_t>> ReadSlots(nb::handle values, const char* name);
 
 // How many of `tokens` the leading Falses of a mask skip. None skips none.
 uint32_t ReadMask(nb::handle mask, size_t tokens);
@@ -34,10 +35,12 @@ uint32_t ReadMask(nb::handle mask, size_t tokens);
 // Owns what a Prompt points to.
 class PromptArgument {
  public:
-  PromptArgument(nb::handle tokens, nb::handle salt, nb::handle adapter, nb::handle media);
+  PromptArgument(nb::handle tokens, nb::handle salt, nb::handle adapter, nb::handle media,
+                 nb::handle limit);
 
   Prompt get() const {
-    return {.tokens = tokens_, .salt = salt_, .adapter = adapter_, .media = media_};
+    return {
+        .tokens = tokens_, .salt = salt_, .adapter = adapter_, .media = media_, .limit = limit_};
   }
 
  private:
@@ -45,6 +48,7 @@ class PromptArgument {
   std::string salt_;
   std::string adapter_;
   std::vector<Media> media_;
+  uint32_t limit_ = UINT32_MAX;
 };
 
 // Takes a tensor by DLPack. `owners` gets what keeps its memory alive.

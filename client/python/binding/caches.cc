@@ -17,7 +17,7 @@ class Prompts {
   Prompts(nb::handle batch, nb::handle salt, nb::handle adapter) {
     if (!nb::isinstance<nb::iterable>(batch)) throw std::invalid_argument("prompts must be a list");
     for (const nb::handle tokens : batch)
-      arguments_.emplace_back(tokens, salt, adapter, nb::none());
+      arguments_.emplace_back(tokens, salt, adapter, nb::none(), nb::none());
     for (const PromptArgument& argument : arguments_) prompts_.push_back(argument.get());
   }
 
@@ -45,7 +45,7 @@ std::variant<uint64_t, client::Lease*> ReadLease(nb::handle lease) {
 }
 
 struct TransferArguments {
-  nb::handle tokens, slot_mapping, mask, block_ids, salt, adapter, media, lease, released;
+  nb::handle tokens, slot_mapping, mask, block_ids, salt, adapter, media, limit, lease, released;
 };
 
 Transfer Start(const Cache& self, Direction direction, uint32_t released,
@@ -54,11 +54,14 @@ Transfer Start(const Cache& self, Direction direction, uint32_t released,
   if (per_block != arguments.slot_mapping.is_none()) {
     throw std::invalid_argument("give one of slot_mapping and block_ids");
   }
-  const PromptArgument prompt(arguments.tokens, arguments.salt, arguments.adapter, arguments.media);
-  const std::vector<uint32_t> slots = per_block ? ReadSlots(arguments.block_ids, "block_ids")
-                                                : ReadSlots(arguments.slot_mapping, "slot_mapping");
-  client::Request request{.prompt = prompt.get(),
-                          .slots = {per_block ? Slots::PerBlock(slots) : Slots::PerToken(slots)}};
+  const PromptArgument prompt(arguments.tokens, arguments.salt, arguments.adapter, arguments.media,
+                              arguments.limit);
+  const auto slots = per_block ? ReadSlots(arguments.block_ids, "block_ids")
+                               : ReadSlots(arguments.slot_mapping, "slot_mapping");
+  client::Request request{.prompt = prompt.get(), .slots = {}};
+  for (const std::vector<uint32_t>& pool : slots) {
+    request.slots.push_back(per_block ? Slots::PerBlock(pool) : Slots::PerToken(pool));
+  }
   const size_t tokens = request.prompt.tokens.size();
   request.skip_tokens = ReadMask(arguments.mask, tokens);
   request.lease = ReadLease(arguments.lease);
@@ -81,14 +84,15 @@ void BindStart(nb::class_<Cache, Finder>& cache, const char* name, Direction dir
   cache.def(
       name,
       [=](const Cache& self, handle tokens, handle slot_mapping, handle mask, handle block_ids,
-          handle salt, handle adapter, handle media, handle lease, handle released) {
-        return Result{
-            Start(self, direction, released_by_default,
-                  {tokens, slot_mapping, mask, block_ids, salt, adapter, media, lease, released})};
+          handle salt, handle adapter, handle media, handle limit, handle lease, handle released) {
+        return Result{Start(
+            self, direction, released_by_default,
+            {tokens, slot_mapping, mask, block_ids, salt, adapter, media, limit, lease, released})};
       },
       "tokens"_a.none(), "slot_mapping"_a = nb::none(), "mask"_a = nb::none(), nb::kw_only(),
       "block_ids"_a = nb::none(), "salt"_a = nb::none(), "adapter"_a = nb::none(),
-      "media"_a = nb::none(), "lease"_a = nb::none(), "released"_a = nb::none());
+      "media"_a = nb::none(), "limit"_a = nb::none(), "lease"_a = nb::none(),
+      "released"_a = nb::none());
 }
 
 void BindLease(nb::module_& module) {
@@ -124,12 +128,13 @@ void BindHits(nb::class_<Finder>& finder, const char* name, const char* batch_na
   };
   finder.def(
       name,
-      [=](const Finder& self, handle tokens, handle salt, handle adapter, handle media) {
-        const PromptArgument argument(tokens, salt, adapter, media);
+      [=](const Finder& self, handle tokens, handle salt, handle adapter, handle media,
+          handle limit) {
+        const PromptArgument argument(tokens, salt, adapter, media, limit);
         return client::Hit(hits(self, std::array{argument.get()}).front());
       },
       "tokens"_a.none(), nb::kw_only(), "salt"_a = nb::none(), "adapter"_a = nb::none(),
-      "media"_a = nb::none());
+      "media"_a = nb::none(), "limit"_a = nb::none());
   finder.def(
       batch_name,
       [=](const Finder& self, handle batch, handle salt, handle adapter) {
@@ -143,6 +148,7 @@ void BindFinder(nb::module_& module) {
   const auto salt_argument = "salt"_a = nb::none();
   const auto adapter_argument = "adapter"_a = nb::none();
   const auto media_argument = "media"_a = nb::none();
+  const auto limit_argument = "limit"_a = nb::none();
   const auto ttl_argument = "ttl"_a = nb::none();
   nb::class_<Finder> finder(module, "Finder");
   BindHits(finder, "locate", "locate_batch", &client::Finder::LocateBatch);
@@ -155,11 +161,13 @@ void BindFinder(nb::module_& module) {
                    })
       .def(
           "lookup",
-          [](const Finder& self, handle tokens, handle salt, handle adapter, handle media) {
-            const PromptArgument prompt(tokens, salt, adapter, media);
+          [](const Finder& self, handle tokens, handle salt, handle adapter, handle media,
+             handle limit) {
+            const PromptArgument prompt(tokens, salt, adapter, media, limit);
             return Call([&] { return self.finder->Lookup(prompt.get()); });
           },
-          "tokens"_a.none(), nb::kw_only(), salt_argument, adapter_argument, media_argument)
+          "tokens"_a.none(), nb::kw_only(), salt_argument, adapter_argument, media_argument,
+          limit_argument)
       .def(
           "lookup_batch",
           [](const Finder& self, handle batch, handle salt, handle adapter) {
@@ -170,13 +178,13 @@ void BindFinder(nb::module_& module) {
       .def(
           "lease",
           [](const Finder& self, handle tokens, handle salt, handle adapter, handle media,
-             handle ttl) {
-            const PromptArgument argument(tokens, salt, adapter, media);
+             handle limit, handle ttl) {
+            const PromptArgument argument(tokens, salt, adapter, media, limit);
             const Prompt prompt = argument.get();
             return TakeLeases(self, {&prompt, 1}, ttl).front();
           },
           "tokens"_a.none(), nb::kw_only(), salt_argument, adapter_argument, media_argument,
-          ttl_argument)
+          limit_argument, ttl_argument)
       .def(
           "lease_batch",
           [](const Finder& self, handle batch, handle salt, handle adapter, handle ttl) {

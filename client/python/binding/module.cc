@@ -39,29 +39,54 @@ Shard ReadShard(nb::handle shard, const char* name) {
   return {.rank = ReadCount(shard[0], name), .count = ReadCount(shard[1], name)};
 }
 
-Cache Attach(const Client& self, const nb::str& model, const nb::list& layers,
-             const nb::str& layout, nb::handle chunk_size, bool save_unfull_chunk,
-             nb::handle block_size, const nb::str& revision, nb::handle tensor_parallel,
-             nb::handle pipeline_parallel, const nb::object& current_stream) {
-  const auto owners = std::make_shared<std::vector<nb::ndarray<>>>();
-  client::Pool pool{.layout = ReadName(layout, "layout"),
+// `pool` is a kvdepot.Pool, and `layers` its kv as lists of tensors.
+client::Pool ReadPool(nb::handle pool, nb::handle layers, std::vector<nb::ndarray<>>& owners) {
+  const auto count = [&](const char* name) {
+    const nb::object value = pool.attr(name);
+    return value.is_none() ? 0 : ReadCount(value, name);
+  };
+  client::Pool read{.layout = ReadName(pool.attr("layout"), "layout"),
                     .layers = {},
-                    .block_size = ReadCount(block_size, "block_size")};
-  for (const nb::handle layer : layers) {
-    const size_t index = pool.layers.size();
-    std::vector<client::Tensor>& tensors = pool.layers.emplace_back();
-    for (const nb::handle tensor : layer) tensors.push_back(ReadTensor(tensor, index, *owners));
+                    .block_size = count("block_size"),
+                    .window = count("window"),
+                    .recurrent = static_cast<bool>(nb::bool_(pool.attr("recurrent")))};
+  if (const nb::object steps = pool.attr("steps"); !steps.is_none()) {
+    for (const nb::handle step : steps) read.steps.push_back(ReadCount(step, "each of steps"));
   }
+  for (const nb::handle layer : layers) {
+    const size_t index = read.layers.size();
+    std::vector<client::Tensor>& tensors = read.layers.emplace_back();
+    for (const nb::handle tensor : layer) tensors.push_back(ReadTensor(tensor, index, owners));
+  }
+  return read;
+}
+
+Cache Attach(const Client& self, const nb::str& model, const nb::list& pools, nb::handle chunk_size,
+             bool save_unfull_chunk, const nb::str& revision, nb::handle tensor_parallel,
+             nb::handle pipeline_parallel, nb::handle replica, const nb::object& current_stream) {
+  const auto owners = std::make_shared<std::vector<nb::ndarray<>>>();
   client::AttachOptions options{
       .identity = {.model = ReadName(model, "model"),
                    .revision = ReadName(revision, "revision"),
                    .tensor_parallel = ReadShard(tensor_parallel, "tensor_parallel"),
                    .pipeline_parallel = ReadShard(pipeline_parallel, "pipeline_parallel"),
                    .chunk_size = ReadCount(chunk_size, "chunk_size")},
-      .pools = {std::move(pool)},
+      .pools = {},
       .save_unfull_chunk = save_unfull_chunk,
+      .replica = ReadShard(replica, "replica"),
       .memory_owner = owners};
+  for (const nb::handle pool : pools) options.pools.push_back(ReadPool(pool[0], pool[1], *owners));
   return {Call([&] { return self->Attach(std::move(options)); }), current_stream};
+}
+
+Finder NewFinder(const Client& self, nb::handle key_space) {
+  const bool group = nb::isinstance<nb::list>(key_space) || nb::isinstance<nb::tuple>(key_space);
+  std::vector<std::string> all;
+  for (const nb::handle one : group ? nb::borrow(key_space) : nb::make_tuple(key_space)) {
+    all.push_back(ReadName(one, "key_space"));
+  }
+  return {Share(std::make_shared<client::Finder>(
+      Call([&] { return group ? self->NewGroupFinder(all) : self->NewFinder(all.front()); })))};
 }
 
 nb::object SharedBytes(size_t size) {
@@ -84,17 +109,10 @@ void Bind(nb::module_& module) {
   module.def("connect", Connect, "socket"_a.none(), "call_timeout"_a.none(),
              "transfer_timeout"_a.none());
   nb::class_<Client>(module, "Client")
-      .def("attach", Attach, "model"_a, "layers"_a, "layout"_a, "chunk_size"_a.none(),
-           "save_unfull_chunk"_a, "block_size"_a, "revision"_a, "tensor_parallel"_a.none(),
-           "pipeline_parallel"_a.none(), "current_stream"_a.none())
-      .def(
-          "finder",
-          [](const Client& self, nb::handle key_space) {
-            const std::string bytes = ReadName(key_space, "key_space");
-            return Finder{Share(
-                std::make_shared<client::Finder>(Call([&] { return self->NewFinder(bytes); })))};
-          },
-          "key_space"_a)
+      .def("attach", Attach, "model"_a, "pools"_a, "chunk_size"_a.none(), "save_unfull_chunk"_a,
+           "revision"_a, "tensor_parallel"_a.none(), "pipeline_parallel"_a.none(),
+           "replica"_a.none(), "current_stream"_a.none())
+      .def("finder", NewFinder, "key_space"_a)
       .def("status_json",
            [](const Client& self) { return client::ToJson(Call([&] { return self->Status(); })); })
       .def(

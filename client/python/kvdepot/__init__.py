@@ -1,6 +1,6 @@
 """The client of kvdepotd, a daemon that holds the KV cache of LLM inference workers."""
 
-from kvdepot._client import Client, connect
+from kvdepot._client import Client, Pool, connect
 from kvdepot._memory import shared_empty
 from kvdepot._native import (
     BUILT_WITH_CUDA,
@@ -26,6 +26,7 @@ __all__ = [
     "Hit",
     "Layerwise",
     "Lease",
+    "Pool",
     "SlotsHeld",
     "Transfer",
     "connect",

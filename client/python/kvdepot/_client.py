@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from kvdepot import _native
@@ -30,6 +31,26 @@ def connect(
     return Client(_native.connect(path, call_timeout, transfer_timeout))
 
 
+@dataclass(frozen=True)
+class Pool:
+    """Layers that share one numbering of slots, for a model that has several such.
+
+    Attributes:
+        kv: As for `Client.attach`, and so are `layout` and `block_size`.
+        window: For sliding-window attention, how many of the last tokens are needed.
+        recurrent: Each block holds the state after its last token. Needs `block_size`.
+        steps: Each layer's place in the forward pass, ascending. By default 0, 1, 2 and so on.
+    """
+
+    kv: Any
+    layout: str = "kv block token head dim"
+    _: KW_ONLY
+    block_size: int | None = None
+    window: int | None = None
+    recurrent: bool = False
+    steps: Sequence[int] | None = None
+
+
 class Client:
     """A handle on the daemon at one socket, whichever process that is at the time."""
 
@@ -48,6 +69,7 @@ class Client:
         revision: str = "",
         tensor_parallel: tuple[int, int] = (0, 1),
         pipeline_parallel: tuple[int, int] = (0, 1),
+        replica: tuple[int, int] = (0, 1),
         stream: Callable[[], int] | None = None,
     ) -> _native.Cache:
         """Shares KV memory with the daemon, and keeps it alive until it is detached.
@@ -55,35 +77,42 @@ class Client:
         Args:
             model: With `revision`, a name that changes whenever the weights do.
             kv: For each layer a tensor, or a (K, V) pair; or one tensor with a `layer` axis. They
-                are on one GPU, or come from `shared_empty`.
+                are on one GPU, or come from `shared_empty`. Or a list of `Pool`.
             layout: The axes of each tensor, from kv, block, token, head, dim and layer.
             chunk_size: Tokens that are stored, found and evicted together.
             save_unfull_chunk: Whether to keep the tokens after the last full chunk too.
             block_size: Tokens in a block, for a layout with no token axis.
             tensor_parallel: This worker's (rank, size). Ranks with equal bytes give the same.
             pipeline_parallel: Likewise.
+            replica: Its (rank, size) among workers with equal bytes, which take turns to store.
             stream: Gives the CUDA stream that the engine is working on, as an integer. By default
                 torch's current stream for torch tensors, and else the default stream.
         """
-        for name, text in ("model", model), ("revision", revision), ("layout", layout):
+        listed = list(kv) if isinstance(kv, list | tuple) else [kv]
+        if not listed or not all(isinstance(pool, Pool) for pool in listed):
+            listed = [Pool(kv, layout, block_size=block_size)]
+        layouts = [("layout", pool.layout) for pool in listed]
+        for name, text in ("model", model), ("revision", revision), *layouts:
             if not isinstance(text, str):
                 raise ValueError(f"{name} must be a str, not {type(text).__name__}")
-        layers = _layers_of(kv, layout)
+        pools = [(pool, _layers_of(pool.kv, pool.layout)) for pool in listed]
         return self._native.attach(
             model,
-            layers,
-            layout,
+            pools,
             chunk_size,
             bool(save_unfull_chunk),
-            block_size or 0,
             revision,
             tensor_parallel,
             pipeline_parallel,
-            stream or next((current_stream_of(t) for layer in layers for t in layer), None),
+            replica,
+            stream or next((current_stream_of(t) for layer in pools[0][1] for t in layer), None),
         )
 
-    def finder(self, key_space: bytes) -> _native.Finder:
-        """Lookups for a process that has no KV memory, given a worker's `Cache.key_space`."""
+    def finder(self, key_space: bytes | Sequence[bytes]) -> _native.Finder:
+        """Lookups for a process that has no KV memory, given a worker's `Cache.key_space`.
+
+        Given a list with that of every worker of a parallel group, it finds what all shards hold.
+        """
         return self._native.finder(key_space)
 
     def status(self) -> dict[str, Any]:

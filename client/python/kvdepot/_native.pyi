@@ -105,6 +105,8 @@ class _PromptOptions(TypedDict, total=False):
     adapter: _Name
     # For each image or other input, the position of its first token and a hash of its content.
     media: dict[int, str] | dict[int, bytes] | None
+    # The most leading tokens wanted. The others still help to find the last chunk.
+    limit: int | None
 
 @type_check_only
 class _TransferOptions(_PromptOptions, total=False):
@@ -165,7 +167,8 @@ class Cache(Finder):
     """A worker's KV memory, attached to the daemon.
 
     `slot_mapping` has a slot, block * block_size + offset, for each token. `mask` is False for
-    leading tokens whose slots are to be neither read nor written.
+    leading tokens whose slots are to be neither read nor written. With several pools, give one
+    mapping for all or a list with one for each.
     """
 
     @property
@@ -217,17 +220,16 @@ class Client:
     def attach(
         self,
         model: str,
-        layers: list[list[Any]],
-        layout: str,
+        pools: list[tuple[Any, list[list[Any]]]],
         chunk_size: int,
         save_unfull_chunk: bool,
-        block_size: int,
         revision: str,
         tensor_parallel: Sequence[int],
         pipeline_parallel: Sequence[int],
+        replica: Sequence[int],
         current_stream: Callable[[], int] | None,
     ) -> Cache: ...
-    def finder(self, key_space: bytes) -> Finder: ...
+    def finder(self, key_space: bytes | Sequence[bytes]) -> Finder: ...
     def status_json(self) -> str: ...
     def clear(self, model: str | None) -> int: ...
     def flush(self, timeout: float | None) -> None: ...
