@@ -17,6 +17,8 @@ inline constexpr size_t kMaxMediaBytes = 4 * kMiB;
 inline constexpr size_t kMaxPools = 16;
 // Of all the shards of a group together.
 inline constexpr size_t kMaxFamilies = 1024;
+// Places in a chunk at which a hit with a recurrent state can end. Each is hashed from its start.
+inline constexpr uint32_t kMaxSnapshotsPerChunk = 32;
 inline constexpr size_t kMaxLayers = 1024;
 inline constexpr size_t kMaxViewsPerLayer = 8;
 inline constexpr size_t kMaxAxes = 8;

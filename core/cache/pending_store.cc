@@ -30,15 +30,17 @@ uint32_t CopySeed(Reservation& reservation, uint32_t first_token, const Family& 
 PendingStore::PendingStore(PrefixIndex& index, Loader& loader, const Attachment& attachment,
                            const TransferSpec& spec, Plan& plan)
     : index_(index), attachment_(attachment), chain_(attachment.key_space(), spec.prompt) {
-  const KeySpace& space = attachment.key_space();
-  const uint32_t end = RoundDown(
-      chain_.wanted_tokens(), attachment.save_unfull_chunk() ? space.cell_size : space.chunk_size);
-  const TokenRange tokens{.begin = std::min(RoundUp(spec.skip_tokens, space.cell_size), end),
-                          .end = end};
   const std::span<const Family> families = attachment.families();
+  std::vector<PrefixIndex::Wanted> wanted;
+  wanted.reserve(families.size());
+  for (uint32_t number = 0; number < families.size(); ++number)
+    wanted.push_back(WantedOf(number, spec));
+  std::vector<Reservation> reservations = index.Reserve(wanted);
+
   for (uint32_t number = 0; number < families.size(); ++number) {
     const Family& family = families[number];
-    Share& share = shares_.emplace_back(Reserve(number, tokens, spec));
+    Share& share = shares_.emplace_back(Share{.reservation = std::move(reservations[number]),
+                                              .first_token = wanted[number].first_token});
     Reservation& reservation = share.reservation;
     if (const Hold::Entry* seed = reservation.seed; seed && seed->fill && Fits(*seed, family)) {
       share.seed_load = loader.ReadNow({seed, 1}, families, attachment.device());
@@ -49,36 +51,43 @@ PendingStore::PendingStore(PrefixIndex& index, Loader& loader, const Attachment&
       reservation.dropped_tokens += CopySeed(reservation, share.first_token, family);
     }
     if (reservation.fresh.empty()) continue;
-    AddParts(reservation.fresh, families, number, {.begin = share.first_token, .end = end}, spec,
-             plan);
+    AddParts(reservation.fresh, families, number, {.begin = share.first_token, .end = UINT32_MAX},
+             spec, plan);
     const uint32_t begin = std::max(reservation.fresh.front().tokens.begin, share.first_token);
     copied_ = {.begin = copied_.empty() ? begin : std::min(copied_.begin, begin),
                .end = std::max(copied_.end, reservation.fresh.back().tokens.end)};
   }
 }
 
-PendingStore::Share PendingStore::Reserve(uint32_t number, TokenRange tokens,
-                                          const TransferSpec& spec) {
+PrefixIndex::Wanted PendingStore::WantedOf(uint32_t number, const TransferSpec& spec) const {
   const KeySpace& space = attachment_.key_space();
   const Family& family = attachment_.families()[number];
-  std::vector<TokenRange> chunks;
-  if (family.need.kind == Need::Kind::kState) {
-    for (uint32_t end = tokens.begin + space.cell_size; end <= tokens.end; end += space.cell_size) {
-      const TokenRange block = family.need.Before(end);
-      if (GivenFrom(family, block, spec) == block.begin) chunks.push_back(block);
-    }
-  } else {
-    tokens.begin = RoundUp(GivenFrom(family, tokens, spec), space.cell_size);
-    chunks = ChunksUpTo(tokens.end, space.chunk_size);
+  const uint32_t cell = CommonCellSize(family.pools);
+  // A window's unfull chunk is always kept: its slots may be gone before the chunk is full.
+  const bool unfull = attachment_.save_unfull_chunk() || family.need.kind == Need::Kind::kWindow;
+  const uint32_t end = RoundDown(chain_.wanted_tokens(), unfull ? cell : space.chunk_size);
+  PrefixIndex::Wanted wanted{.chain = chain_.Marked(space.families[number].mark),
+                             .chunks = {},
+                             .first_token = std::min(RoundUp(spec.skip_tokens, cell), end),
+                             .model = TagOfModel(attachment_.model()),
+                             .family = family,
+                             .family_number = number,
+                             .replica = attachment_.replica()};
+  if (family.need.kind != Need::Kind::kState) {
+    wanted.first_token = RoundUp(GivenFrom(family, {wanted.first_token, end}, spec), cell);
+    wanted.chunks = ChunksUpTo(end, space.chunk_size);
+    return wanted;
   }
-  return {.reservation = index_.Reserve({.chain = chain_.Marked(space.families[number].mark),
-                                         .chunks = chunks,
-                                         .first_token = tokens.begin,
-                                         .model = TagOfModel(attachment_.model()),
-                                         .family = family,
-                                         .family_number = number,
-                                         .replica = attachment_.replica()}),
-          .first_token = tokens.begin};
+  // The hit that there is must not be evicted for one that may not fit.
+  const uint32_t held = index_.Match(space, chain_).tokens();
+  for (uint32_t after = space.cell_size; after <= end; after += space.cell_size) {
+    const TokenRange block = family.need.Before(after);
+    const bool given =
+        block.begin >= wanted.first_token && GivenFrom(family, block, spec) == block.begin;
+    if (given || after == held) wanted.chunks.push_back(block);
+    if (!given && after == held) wanted.slotless_end = after;
+  }
+  return wanted;
 }
 
 uint64_t PendingStore::fresh_tokens() const {
@@ -104,7 +113,7 @@ PendingStore::Committed PendingStore::Commit(WriteBehind& write_behind) {
       committed.dropped_tokens += CopySeed(share.reservation, share.first_token, family);
     }
     committed.stored_tokens += index_.Commit(share.reservation);
-    write_behind.Add(share.reservation.hold.entries(), family.pools);
+    write_behind.Add(share.reservation.hold.entries(), family);
   }
   // This match lets go after the reservations do, so the whole prefix ends up in order of use, with
   // any chunks that other stores have added to it meanwhile.

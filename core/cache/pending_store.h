@@ -44,7 +44,7 @@ class PendingStore : Immovable {
     std::unique_ptr<Loader::Load> seed_load = {};
   };
 
-  Share Reserve(uint32_t family, TokenRange tokens, const TransferSpec& spec);
+  PrefixIndex::Wanted WantedOf(uint32_t family, const TransferSpec& spec) const;
 
   PrefixIndex& index_;
   const Attachment& attachment_;

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/index/longest_hit.h"
+#include "core/index/room.h"
 
 namespace kvdepot {
 namespace {
@@ -34,6 +35,14 @@ uint64_t PagesFor(const ChunkShape& shape) {
   uint64_t pages = 0;
   for (uint32_t pool = 0; pool < shape.pools(); ++pool) {
     pages += HostPool::PagesFor(shape.ExtentBytes(pool));
+  }
+  return pages;
+}
+
+uint64_t PagesFor(const Family& family, TokenRange tokens) {
+  uint64_t pages = 0;
+  for (const PoolLayout& pool : family.pools) {
+    pages += HostPool::PagesFor(pool.ExtentBytes(tokens.size()));
   }
   return pages;
 }
@@ -122,84 +131,119 @@ void PrefixIndex::Cut(Hold& hold, uint32_t tokens) {
 
 void PrefixIndex::TakeIn(Hold& hold, const KeySpace& space, const Intake& intake) {
   if (hold.tokens_ <= intake.first_token) return;
-  // NOLINTNEXTLINE(modernize-loop-convert): Cut() shortens it
-  for (size_t i = 0; i < hold.entries_.size(); ++i) {
-    Hold::Entry& entry = hold.entries_[i];
-    if (!entry.saved || entry.tokens.end <= intake.first_token) continue;
-    const ChunkShape& shape = entry.saved.chunk->shape();
-    if (entry.chunk == nullptr &&
-        pool_.free_pages() + table_.lru().pages() >= PagesFor(shape) + PagesLeftToStores(pool_)) {
-      StartFill(entry, intake.spared_pages);
-    }
-    if (entry.chunk != nullptr) {
-      entry.chunk->passing |= intake.passing;
-    } else if (!FitsStaging(shape)) {
-      Cut(hold, std::ranges::all_of(space.families, NeedsPrefix) ? entry.tokens.begin : 0);
+  // First those that cannot do without room in the pool.
+  for (const bool stageable : {false, true}) {
+    // NOLINTNEXTLINE(modernize-loop-convert): Cut() shortens it
+    for (size_t i = 0; i < hold.entries_.size(); ++i) {
+      Hold::Entry& entry = hold.entries_[i];
+      if (!entry.saved || entry.tokens.end <= intake.first_token) continue;
+      const ChunkShape& shape = entry.saved.chunk->shape();
+      if (FitsStaging(shape) != stageable) continue;
+      if (entry.chunk == nullptr &&
+          pool_.free_pages() + table_.lru().pages() >= PagesFor(shape) + PagesLeftToStores(pool_)) {
+        StartFill(entry, intake.spared_pages);
+      }
+      if (entry.chunk != nullptr) {
+        entry.chunk->passing |= intake.passing;
+      } else if (!stageable) {
+        Cut(hold, std::ranges::all_of(space.families, NeedsPrefix) ? entry.tokens.begin : 0);
+      }
     }
   }
 }
 
-Reservation PrefixIndex::Reserve(const Wanted& wanted) {
-  Reservation reservation{.hold = Hold(*this)};
-  std::vector<Hold::Entry>& entries = reservation.hold.entries_;
-  const KeyChain& chain = wanted.chain;
-  const uint32_t size = chain.chunk_size();
-  const uint32_t first_token = wanted.first_token;
-  const std::span<const PoolLayout> pools = wanted.family.pools;
-  const ChunkShape full_shape = ChunkShape::Of(pools, size);
-  std::optional<size_t> seed_at;
+std::vector<Reservation> PrefixIndex::Reserve(std::span<const Wanted> families) {
+  std::vector<Reservation> reservations;
+  reservations.reserve(families.size());
   const std::lock_guard lock(mutex_);
-  reservation.clears_before = clears_.count();
+  // Pin all that is held before evicting anything, or the store would evict its own prefix.
+  for (const Wanted& wanted : families) reservations.push_back(PinHeld(wanted));
+
+  std::vector<Demand> demands;
+  uint64_t all_pages = 0;
+  for (size_t i = 0; i < families.size(); ++i) {
+    Demand& demand = demands.emplace_back(Demand{.need = families[i].family.need});
+    for (Hold::Entry& entry : reservations[i].hold.entries_) {
+      if (&entry == reservations[i].seed) {
+        if (entry.chunk != nullptr || !StartFill(entry, /*spared_pages=*/0)) continue;
+        entry.chunk->passing = tiers_.host_only_stages();
+      } else {
+        const uint64_t pages = entry.held() ? 0 : PagesFor(families[i].family, entry.tokens);
+        demand.chunks.push_back({.tokens = entry.tokens, .pages = pages});
+        all_pages += pages;
+      }
+    }
+  }
+  const uint64_t room = pool_.free_pages() + table_.lru().pages();
+  const std::optional<uint32_t> end =
+      all_pages <= room ? std::nullopt : std::optional(LongestThatFits(demands, room));
+  for (size_t i = 0; i < families.size(); ++i) {
+    Allocate(families[i], end ? demands[i].need.Before(*end) : TokenRange{0, UINT32_MAX},
+             reservations[i]);
+  }
+  return reservations;
+}
+
+// Its entries that are not held are the chunks to be made.
+Reservation PrefixIndex::PinHeld(const Wanted& wanted) {
+  Reservation reservation{.hold = Hold(*this), .clears_before = clears_.count()};
+  std::vector<Hold::Entry>& entries = reservation.hold.entries_;
+  entries.reserve(wanted.chunks.size() + 1);  // so that the seed stays where it is
   const auto add = [&](Hold::Entry entry) {
     entry.family = wanted.family_number;
     Pin(entries.emplace_back(std::move(entry)));
   };
-
-  // Pin all that is held before evicting anything, or the store would evict its own prefix.
   for (const TokenRange tokens : wanted.chunks) {
-    const uint32_t index = tokens.begin / size;
-    Hold::Entry entry = FindEntry(chain, tokens);
+    const uint32_t index = tokens.begin / wanted.chain.chunk_size();
+    Hold::Entry entry = FindEntry(wanted.chain, tokens);
     // What a lower tier has may leave the pool, so that a prefix can outgrow it.
     if (entry.saved) entry.chunk = nullptr;
-    if (!entry.held() && index % wanted.replica.count != wanted.replica.rank) continue;
-    if (!entry.held() && tokens.begin < first_token) {
-      if (tokens.end <= first_token) continue;
+    const bool its_to_store = index % wanted.replica.count == wanted.replica.rank &&
+                              tokens.end > wanted.first_token && tokens.end != wanted.slotless_end;
+    if (!entry.held() && !its_to_store) continue;
+    if (!entry.held() && tokens.begin < wanted.first_token) {
       // The slots of skipped tokens are never read, so their bytes must come from the cache.
-      Hold::Entry seed = FindLongestUnfull(chain, index);
-      if (seed.tokens.end < first_token) {
-        reservation.dropped_tokens += tokens.end - first_token;
+      Hold::Entry seed = FindLongestUnfull(wanted.chain, index);
+      if (seed.tokens.end < wanted.first_token) {
+        reservation.dropped_tokens += tokens.end - wanted.first_token;
         continue;
       }
-      seed_at = entries.size();
       add(std::move(seed));
+      reservation.seed = &entries.back();
     }
     add(std::move(entry));
   }
+  return reservation;
+}
 
-  bool full = false;
-  if (seed_at && entries[*seed_at].chunk == nullptr) {
-    full = !StartFill(entries[*seed_at], /*spared_pages=*/0);
-    if (!full) entries[*seed_at].chunk->passing = tiers_.host_only_stages();
-  }
+// Makes the chunks that have some of `kept`, and forgets the others that are not held.
+void PrefixIndex::Allocate(const Wanted& wanted, TokenRange kept, Reservation& reservation) {
+  std::vector<Hold::Entry>& entries = reservation.hold.entries_;
+  const std::span<const PoolLayout> pools = wanted.family.pools;
+  const uint32_t size = wanted.chain.chunk_size();
+  const ChunkShape full_shape = ChunkShape::Of(pools, size);
+  bool full = reservation.seed != nullptr && reservation.seed->chunk == nullptr;
   for (Hold::Entry& entry : entries) {
     if (entry.held()) continue;
-    if (!full) {
-      entry.chunk = NewChunk(
-          NameOf(wanted, entry.tokens),
-          entry.tokens.size() == size ? full_shape : ChunkShape::Of(pools, entry.tokens.size()),
-          /*spared_pages=*/0);
+    const TokenRange tokens = entry.tokens;
+    if (!full && tokens.begin < kept.end && tokens.end > kept.begin) {
+      entry.chunk =
+          NewChunk(NameOf(wanted, tokens),
+                   tokens.size() == size ? full_shape : ChunkShape::Of(pools, tokens.size()),
+                   /*spared_pages=*/0);
+      full = entry.chunk == nullptr;
     }
-    full = entry.chunk == nullptr;
-    if (full) {
-      reservation.dropped_tokens += entry.tokens.end - std::max(entry.tokens.begin, first_token);
-    } else {
+    if (entry.chunk != nullptr) {
       reservation.fresh.push_back(entry);
+    } else {
+      reservation.dropped_tokens += tokens.end - std::max(tokens.begin, wanted.first_token);
     }
   }
   // None of these comes before the seed.
   std::erase_if(entries, [](const Hold::Entry& entry) { return !entry.held(); });
-  if (seed_at && !reservation.fresh.empty()) reservation.seed = &entries[*seed_at];
-  return reservation;
+  if (reservation.fresh.empty() || reservation.fresh.front().tokens.begin >= wanted.first_token) {
+    reservation.seed = nullptr;
+  }
 }
 
 uint32_t PrefixIndex::Commit(const Reservation& reservation) {
@@ -320,6 +364,8 @@ bool PrefixIndex::FitsStaging(const ChunkShape& shape) const {
 
 bool PrefixIndex::StartFill(Hold::Entry& entry, uint64_t spared_pages) {
   const TierChunk& source = *entry.saved.chunk;
+  // Only a key space that no attach returned can lead to one key twice.
+  if (table_.Find(source.name().key) != nullptr) return false;
   entry.chunk = NewChunk(source.name(), source.shape(), spared_pages);
   if (entry.chunk == nullptr) return false;
   entry.fill = entry.chunk->fill = std::make_shared<Fill>(entry.saved, entry.chunk->extents);

@@ -99,9 +99,9 @@ class PrefixIndex : Immovable {
   // One family's part in a store.
   struct Wanted {
     // With the family's mark.
-    const KeyChain& chain;
+    KeyChain chain;
     // In order. For a recurrent state, the blocks that its snapshots stand in.
-    std::span<const TokenRange> chunks;
+    std::vector<TokenRange> chunks;
     // The slots before this are not read.
     uint32_t first_token;
     ModelTag model;
@@ -109,6 +109,8 @@ class PrefixIndex : Immovable {
     uint32_t family_number = 0;
     // Of the chunks that are not held, it takes only those whose turn it is.
     Shard replica = {};
+    // The end of a snapshot that has no slots. It is only kept from eviction, if it is held.
+    uint32_t slotless_end = 0;
   };
 
   // A chunk as the write-behind needs it. It is not pinned in the pool, which would count as a use.
@@ -131,9 +133,9 @@ class PrefixIndex : Immovable {
   Hold Match(const KeySpace& space, const KeyChain& chain,
              std::optional<Intake> intake = std::nullopt);
 
-  // Reserves the chunks that reach past the first token and are not held, as many leading ones as
-  // fit. Never waits for room.
-  Reservation Reserve(const Wanted& wanted);
+  // For each family, reserves the chunks that reach past its first token and are not held. Short of
+  // room, only those that the longest hit which fits would need. Never waits for room.
+  std::vector<Reservation> Reserve(std::span<const Wanted> families);
 
   // Makes the new chunks visible and returns how many tokens they have. Leaves out those that
   // another store committed first, and all of them if their model was cleared meanwhile.
@@ -169,6 +171,8 @@ class PrefixIndex : Immovable {
   uint32_t PinChunks(Hold& hold, uint32_t family, const KeyChain& chain, TokenRange tokens);
   void Cut(Hold& hold, uint32_t tokens);
   void TakeIn(Hold& hold, const KeySpace& space, const Intake& intake);
+  Reservation PinHeld(const Wanted& wanted);
+  void Allocate(const Wanted& wanted, TokenRange kept, Reservation& reservation);
   bool StartFill(Hold::Entry& entry, uint64_t spared_pages);
   Chunk* NewChunk(const ChunkName& name, const ChunkShape& shape, uint64_t spared_pages);
   void Pin(Hold::Entry& entry);

@@ -23,7 +23,10 @@ struct Head {
 bool IsSound(const KeySpace& space) {
   const auto sound = [&](const KeySpace::Family& family) {
     const auto [kind, tokens] = family.need;
-    if (kind == Need::Kind::kState) return tokens > 0 && space.cell_size % tokens == 0;
+    if (kind == Need::Kind::kState) {
+      return tokens > 0 && space.cell_size % tokens == 0 &&
+             space.chunk_size / space.cell_size <= kMaxSnapshotsPerChunk;
+    }
     return kind == Need::Kind::kPrefix || (kind == Need::Kind::kWindow && tokens > 0);
   };
   return space.chunk_size > 0 && space.chunk_size <= kMaxChunkSize && space.cell_size > 0 &&
@@ -65,7 +68,10 @@ absl::StatusOr<KeySpace> KeySpace::Of(const Identity& identity, std::span<const 
         {.mark = Hasher(worker).Field("family", space.families.size()).Finish(),
          .need = family.need});
   }
-  return space;
+  if (IsSound(space)) return space;
+  return InvalidArgument("chunk_size is ", space.chunk_size,
+                         ", but with a recurrent pool it may be ", kMaxSnapshotsPerChunk,
+                         " times its block_size at most");
 }
 
 absl::StatusOr<KeySpace> KeySpace::Join(std::span<const std::string> serialized) {
@@ -82,6 +88,7 @@ absl::StatusOr<KeySpace> KeySpace::Join(std::span<const std::string> serialized)
     const KeySpace& worker = workers[i];
     const bool again = i > 0 && worker.shard == workers[i - 1].shard;
     if (worker.shard == kWholeGroup || worker.root != group.root ||
+        worker.chunk_size != group.chunk_size ||
         (again && worker.families != workers[i - 1].families)) {
       return InvalidArgument("key_space has workers that are not of one group: they differ in ",
                              "model, revision, chunk size or split, or give one shard two layouts");

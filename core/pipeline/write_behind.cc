@@ -33,9 +33,9 @@ WriteBehind::WriteBehind(const HostPool& pool, PrefixIndex& index, Tiers& tiers)
   }
 }
 
-void WriteBehind::Add(std::span<const Hold::Entry> entries, std::span<const PoolLayout> pools) {
+void WriteBehind::Add(std::span<const Hold::Entry> entries, const Family& family) {
   if (lanes_.empty()) return;
-  Job job{.items = {}};
+  Job job{.is_prefix = family.need.kind == Need::Kind::kPrefix, .items = {}};
   job.items.reserve(entries.size());
   std::shared_ptr<const ChunkShape> shape;
   uint32_t shape_tokens = 0;
@@ -45,12 +45,13 @@ void WriteBehind::Add(std::span<const Hold::Entry> entries, std::span<const Pool
         Job::Item{.key = entry.name().key, .was_saved = static_cast<bool>(entry.saved)});
     if (entry.saved || !queued_.insert(item.key).second) continue;
     if (std::exchange(shape_tokens, entry.tokens.size()) != entry.tokens.size()) {
-      shape = std::make_shared<ChunkShape>(ChunkShape::Of(pools, shape_tokens));
+      shape = std::make_shared<ChunkShape>(ChunkShape::Of(family.pools, shape_tokens));
     }
     item.shape = shape;
     queued_pages_ += HostPool::PagesFor(shape->Bytes());
   }
   if (!shape) return;
+  if (!job.is_prefix) std::ranges::reverse(job.items);
   job.number = ++jobs_added_;
   items_ += job.items.size();
   jobs_.push_back(std::move(job));
@@ -127,7 +128,7 @@ bool WriteBehind::Step(std::unique_lock<std::mutex>& lock) {
   }
   Dequeue(item);
   // A tail is worthless without its head, and would only spend room and wear.
-  if (!item.pin && !item.was_saved && !queued_.contains(item.key)) {
+  if (job->is_prefix && !item.pin && !item.was_saved && !queued_.contains(item.key)) {
     Abandon(job);
   } else {
     EndIfDone(job);

@@ -39,7 +39,7 @@ class WriteBehind : Immovable {
   ~WriteBehind() { Stop(); }
 
   // Queues those of one prompt's chunks that no tier has. Never waits.
-  void Add(std::span<const Hold::Entry> entries, std::span<const PoolLayout> pools);
+  void Add(std::span<const Hold::Entry> entries, const Family& family);
 
   // Waits until all that is queued now has been written or dropped. False if time runs out.
   bool Await(const Patience& patience);
@@ -74,6 +74,8 @@ class WriteBehind : Immovable {
       bool writing = false;
     };
     uint64_t number = 0;
+    // A prefix goes head first. Of a window or a state, the last matters most and needs no other.
+    bool is_prefix = true;
     std::vector<Item> items;
     size_t next = 0;
     uint32_t writing = 0;

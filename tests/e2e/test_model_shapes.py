@@ -142,6 +142,48 @@ def test_hybrid_hit_is_the_longest_that_every_pool_agrees_on(daemon, device, sta
     assert model.retrieve(TOKENS) == 176
 
 
+@pytest.mark.parametrize("parts", [[FULL, WINDOW], [WINDOW, FULL], [FULL, STATE], HYBRID])
+def test_store_short_of_room_keeps_the_longest_hit_that_fits(start_daemon, start, parts):
+    model = start(start_daemon(size="256KiB"), "cpu", parts, Model)
+    held = model.store(prompt(1, 384), snapshots=range(32, 385, 32))
+    assert model.retrieve(prompt(1, 384)) == held >= 128
+    # Nor is that hit given up for one that cannot fit.
+    assert model.store(prompt(1, 384), snapshots=[384]) == held
+
+
+def test_store_evicts_no_family_of_its_own_prefix(start_daemon, start):
+    daemon = start_daemon(size="256KiB")
+    model, other = (start(daemon, "cpu", parts, Model) for parts in ([FULL, WINDOW], [FULL]))
+    assert model.store(TOKENS[:48]) == 48
+    assert other.store(TOKENS[:128]) == 128
+    assert model.store(TOKENS[:96], skip=48) == model.retrieve(TOKENS) == 96
+
+
+@pytest.mark.parametrize("save_unfull_chunk", [True, False])
+def test_short_window_beside_a_state_can_be_stored_token_by_token(daemon, start, save_unfull_chunk):
+    parts = [Part(WINDOW.shape, window=10), STATE]
+    model = start(daemon, "cpu", parts, Model, save_unfull_chunk=save_unfull_chunk)
+    for end in range(1, 65):
+        model.store(TOKENS[:end], snapshots=[end], window_from=end - 10)
+    assert model.retrieve(TOKENS) == 64
+
+
+def test_state_too_large_to_stage_gets_its_room_before_the_prefix(start_daemon, disk, start):
+    daemon = start_daemon(*disk.arguments)
+    parts = [FULL, Part(STATE.shape.but(layers=1, dim=2000), recurrent=True)]
+    start(daemon, "cpu", parts).store(prompt(1, 384), snapshots=[384])
+    daemon.command[daemon.command.index("--host-size") + 1] = "448KiB"
+    daemon.restart()
+    assert start(daemon, "cpu", parts, Model).retrieve(prompt(1, 384)) == 384
+
+
+def test_last_window_is_the_first_to_be_written(start_daemon, disk, start):
+    daemon = start_daemon(*disk.arguments, "--disk-write-budget", "192KiB")  # for 6 of 12 chunks
+    start(daemon, "cpu", [WINDOW]).store(prompt(1, 384))
+    daemon.restart()
+    assert start(daemon, "cpu", [WINDOW], Model).retrieve(prompt(1, 384)) == 384
+
+
 def test_retrieve_without_the_slots_that_its_hit_needs_gives_nothing(daemon, start):
     model = start(daemon, "cpu", [FULL, WINDOW], Model)
     model.store(TOKENS[:100])
@@ -200,6 +242,8 @@ def test_each_step_moves_just_its_layer_of_each_pool(daemon, device, start, part
         (Part(Shape(), steps=(0, 2, 2)), "steps must"),
         (Part(Shape(), steps=(0, 1, 5000)), "steps must"),
         (Part(Shape(), window=-1), "window is -1"),
+        (Part(Shape(), window=0), "window is 0"),
+        (Part(Shape(), steps=3), "steps is 3"),
     ],
 )
 def test_bad_pool_is_refused(daemon, part, cause):

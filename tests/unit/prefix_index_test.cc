@@ -17,12 +17,13 @@ class PrefixIndexTest : public testing::Test {
   }
 
   Reservation Reserve(const KeyChain& chain, ModelTag model = 1, uint64_t layers = 1) {
-    return index_.Reserve(
-        {.chain = chain,
-         .chunks = ChunksUpTo(chain.tokens(), 4),
-         .first_token = 0,
-         .model = model,
-         .family = {.need = {}, .pools = PlainPool(layers, 1, 4, HostPool::kPageBytes / 4, 4)}});
+    const Family family{.need = {}, .pools = PlainPool(layers, 1, 4, HostPool::kPageBytes / 4, 4)};
+    const PrefixIndex::Wanted wanted{.chain = chain,
+                                     .chunks = ChunksUpTo(chain.tokens(), 4),
+                                     .first_token = 0,
+                                     .model = model,
+                                     .family = family};
+    return std::move(index_.Reserve({&wanted, 1}).front());
   }
 
   uint32_t Store(const KeyChain& chain) { return index_.Commit(Reserve(chain)); }

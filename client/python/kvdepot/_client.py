@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -50,6 +50,12 @@ class Pool:
     recurrent: bool = False
     steps: Sequence[int] | None = None
 
+    def __post_init__(self) -> None:
+        if self.window == 0:
+            raise ValueError("window is 0, but must be above that, or None for full attention")
+        if self.steps is not None and not (isinstance(self.steps, Sized) and len(self.steps)):
+            raise ValueError(f"steps is {self.steps!r}, but must have a number for each layer")
+
 
 class Client:
     """A handle on the daemon at one socket, whichever process that is at the time."""
@@ -88,9 +94,13 @@ class Client:
             stream: Gives the CUDA stream that the engine is working on, as an integer. By default
                 torch's current stream for torch tensors, and else the default stream.
         """
-        listed = list(kv) if isinstance(kv, list | tuple) else [kv]
-        if not listed or not all(isinstance(pool, Pool) for pool in listed):
-            listed = [Pool(kv, layout, block_size=block_size)]
+        listed = [pool for pool in kv if isinstance(pool, Pool)] if isinstance(kv, Sequence) else []
+        if not listed:
+            listed = [kv if isinstance(kv, Pool) else Pool(kv, layout, block_size=block_size)]
+        elif len(listed) < len(kv) or block_size is not None or layout != Pool.layout:
+            raise ValueError(
+                "with pools, kv holds nothing else, and each has its own layout and block_size"
+            )
         layouts = [("layout", pool.layout) for pool in listed]
         for name, text in ("model", model), ("revision", revision), *layouts:
             if not isinstance(text, str):
