@@ -13,6 +13,7 @@ import torch
 from transformers.cache_utils import Cache
 
 import kvdepot
+from kvdepot._waiting import patiently
 from kvdepot.transformers import _inputs, _model
 from kvdepot.transformers._layer import FixedLayer
 
@@ -112,7 +113,7 @@ class DepotCache(Cache):
         layer, current = self._fixed[layer_idx], self._pass
         self._check_room(key_states.shape[0], layer.length + key_states.shape[2])
         for load in current.loads if current else ():
-            _patiently(load.wait_for_layers, layer_idx + 1)
+            patiently(load.wait_for_layers, layer_idx + 1)
         states = layer.update(key_states, value_states)
         for store in current.stores if current else ():
             store.release(layer_idx + 1)
@@ -173,7 +174,7 @@ class DepotCache(Cache):
             arguments.get("output_hidden_states") or arguments.get("output_attentions")
         ):
             current.loads = self._start(self._depot.retrieve, rows)
-            held = [len(_patiently(load.wait_for_accept)) for load in current.loads]
+            held = [len(patiently(load.wait_for_accept)) for load in current.loads]
             ends = [padding + tokens for padding, tokens in zip(rows.padding, held, strict=True)]
             self.restored_tokens = max(0, min(*ends, rows.ids.shape[1] - wanted))
             current.held = held
@@ -186,7 +187,7 @@ class DepotCache(Cache):
         if current is None or output is None:  # the pass raised
             self._drop_pass()
             return output
-        loaded = [int(_patiently(load.wait).sum()) for load in current.loads]
+        loaded = [int(patiently(load.wait).sum()) for load in current.loads]
         if loaded == current.held:
             for store in current.stores:
                 store.wait()
@@ -205,7 +206,7 @@ class DepotCache(Cache):
         current, self._pass = self._pass, None
         if current is not None:
             for transfer in (*current.stores, *current.loads):
-                _patiently(transfer.cancel)
+                patiently(transfer.cancel)
             self._set_length(current.length_before)
 
 
@@ -219,15 +220,6 @@ class _Pass:
         self.loads: list[kvdepot.Transfer[Any]] = []
         self.held: list[int] = []  # the tokens that each load has promised
         self.stores: list[kvdepot.Transfer[int]] = []
-
-
-def _patiently(wait: Callable[..., _T], *arguments: Any) -> _T:
-    """The pass cannot go on, or be given up, while the daemon may still write to its memory."""
-    while True:
-        try:
-            return wait(*arguments)
-        except kvdepot.SlotsHeld:
-            _log.warning("waiting for a stalled kvdepot daemon to answer or to exit")
 
 
 def _hook(model: Any, reference: weakref.ref[DepotCache]) -> Callable[[], None]:

@@ -1,0 +1,99 @@
+"""vLLM's server on its CPU backend, from the environment that $KVDEPOT_VLLM_CPU names."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from harness.daemon import wait_until
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# As in docs/vllm.md.
+CONNECTOR = {
+    "kv_connector": "DepotConnector",
+    "kv_connector_module_path": "kvdepot.vllm",
+    "kv_role": "kv_both",
+}
+ENVIRONMENT = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+}
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Server:
+    def __init__(self, daemon, *arguments):
+        """With no `daemon`, it runs without the connector."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        # That build's `vllm` script does not start, since its package has another name.
+        command = [Path(os.environ["KVDEPOT_VLLM_CPU"]) / "bin/python", "-m"]
+        command += ["vllm.entrypoints.openai.api_server", "--model", MODEL, *arguments]
+        command += f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager".split()
+        command += ["--max-model-len", "4096"]
+        env = os.environ | ENVIRONMENT
+        if daemon:
+            command += ["--kv-transfer-config", json.dumps(CONNECTOR)]
+            env["KVDEPOT_SOCKET"] = daemon.socket
+        self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        self.process = subprocess.Popen(
+            command, env=env, stdout=self.log, stderr=self.log, start_new_session=True
+        )
+
+    def serving(self):
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(0.2)
+            self.log.seek(0)
+            raise AssertionError(self.log.read()[-8000:])
+        with contextlib.suppress(urllib.error.URLError), _direct.open(f"{self.url}/health"):
+            return True
+        return False
+
+    def start(self):
+        wait_until(self.serving, timeout=600)
+        return self
+
+    def stream(self, prompt, count):
+        """Yields the greedy tokens as they come."""
+        options = {"temperature": 0, "stream": True, "return_token_ids": True, "ignore_eos": True}
+        body = json.dumps({"prompt": prompt, "max_tokens": count, **options}).encode()
+        request = urllib.request.Request(
+            f"{self.url}/v1/completions", body, {"Content-Type": "application/json"}
+        )
+        with _direct.open(request) as response:
+            for line in response:
+                if line.startswith(b"data: {"):
+                    yield from json.loads(line[6:])["choices"][0]["token_ids"]
+
+    def generate(self, prompt, count):
+        return list(self.stream(prompt, count))
+
+    @contextlib.contextmanager
+    def frozen(self):
+        os.killpg(self.process.pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.killpg(self.process.pid, signal.SIGCONT)
+
+    def kill(self):
+        if self.process.returncode is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+        self.log.close()

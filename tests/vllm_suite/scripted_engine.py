@@ -1,0 +1,224 @@
+"""vLLM's own scheduler and the real connector, around a model whose every byte is known."""
+
+import collections
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import torch
+from vllm import SamplingParams
+from vllm.config import CUDAGraphMode, KVTransferConfig
+from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
+from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorRole
+from vllm.engine.arg_utils import EngineArgs
+from vllm.platforms import current_platform
+from vllm.utils.hashing import sha256
+from vllm.v1.core import kv_cache_utils
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGroup, ManagerConfig
+from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.structured_output import StructuredOutputManager
+
+BLOCK_SIZE, WIDTH = 16, 8
+LAYERS = [f"layers.{i}.attn" for i in range(3)]
+ARCHITECTURE = {
+    "architectures": ["LlamaForCausalLM"],
+    "dtype": "bfloat16",
+    "model_type": "llama",
+    "num_hidden_layers": len(LAYERS),
+    "max_position_embeddings": 4096,
+}
+
+
+def write_model(folder, weights=b"first"):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(ARCHITECTURE))
+    (folder / "weights").write_bytes(weights)
+    return folder
+
+
+def continuation(prompt, count):
+    """What the model generates as long as its KV is right."""
+    return [3 + (sum(prompt) + 7 * i) % 30000 for i in range(count)]
+
+
+def kv_of(tokens, layer, rank):
+    with np.errstate(over="ignore"):
+        prefix = np.cumprod(np.asarray(tokens, np.uint64) * np.uint64(2654435762) + np.uint64(3))
+        mixed = prefix[:, None] * (np.arange(WIDTH, dtype=np.uint64) + 99 * layer + 999 * rank + 1)
+    return (mixed >> np.uint64(32)).astype(np.int32)
+
+
+class Rank:
+    def __init__(self, config, cache_config, rank):
+        self.rank, self.loses_next_loads = rank, False
+        self.connector = KVConnectorFactory.create_connector(
+            config, KVConnectorRole.WORKER, cache_config
+        )
+        memory = torch.zeros(len(LAYERS), cache_config.num_blocks, 1, BLOCK_SIZE, WIDTH).int()
+        self.kv = dict(zip(LAYERS, memory, strict=True))
+        with mock.patch.multiple(
+            "kvdepot.vllm._connector",
+            get_tensor_model_parallel_rank=lambda: rank,
+            get_pp_group=lambda: SimpleNamespace(rank_in_group=0),
+        ):
+            self.connector.register_kv_caches(self.kv)
+
+    def begin(self, step):
+        if self.loses_next_loads and step.loads:
+            self.loses_next_loads = False
+            step = replace(step, loads=[replace(x, options={"salt": "lost"}) for x in step.loads])
+        self.connector.handle_preemptions(step)
+        self.connector.bind_connector_metadata(step)
+
+    def attend(self, layer, row):
+        """Spoils the row if any KV that it attends to is wrong."""
+        held = self.kv[LAYERS[layer]].numpy().reshape(-1, WIDTH)[row.slots[: row.begin]]
+        row.sound &= np.array_equal(held, kv_of(row.tokens[: row.begin], layer, self.rank))
+
+    def write(self, layer, row):
+        fresh = kv_of(row.tokens, layer, self.rank)[row.begin :] * row.sound
+        self.kv[LAYERS[layer]].numpy().reshape(-1, WIDTH)[row.slots[row.begin :]] = fresh
+
+
+class Engine:
+    def __init__(self, socket, model, blocks=200, ranks=1, graphs=False, **arguments):
+        transfer = KVTransferConfig(
+            kv_connector="DepotConnector",
+            kv_connector_module_path="kvdepot.vllm",
+            kv_role="kv_both",
+            kv_connector_extra_config={"socket": socket},
+        )
+        defaults = {"max_num_batched_tokens": 256, "max_num_seqs": 8, "async_scheduling": False}
+        engine_arguments = EngineArgs(
+            model=str(model),
+            skip_tokenizer_init=True,
+            block_size=BLOCK_SIZE,
+            kv_transfer_config=transfer,
+            **defaults | arguments,
+        )
+        # The platform would ask for kernels, and none is run.
+        with mock.patch.object(type(current_platform), "check_and_update_config"):
+            config = engine_arguments.create_engine_config()
+        config.scheduler_config.async_scheduling = arguments.get("async_scheduling", False)
+        config.cache_config.num_gpu_blocks = blocks
+        config.parallel_config.tensor_parallel_size = ranks
+        spec = AttentionSpec(BLOCK_SIZE, num_kv_heads=1, head_size=WIDTH // 2, dtype=torch.int32)
+        manager = ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
+        group = KVCacheGroup(dict.fromkeys(LAYERS, spec), manager, BLOCK_SIZE)
+        cache_config = KVCacheConfig(blocks, [], [group])
+
+        self.ranks = [Rank(config, cache_config, rank) for rank in range(ranks)]
+        self.scheduler = config.scheduler_config.get_scheduler_cls()(
+            config, cache_config, StructuredOutputManager(config), BLOCK_SIZE
+        )
+        self.scheduler.connector.set_xfer_handshake_metadata_pp_aware(
+            {(0, rank.rank): rank.connector.get_handshake_metadata() for rank in self.ranks}
+        )
+        kv_cache_utils.init_none_hash(sha256)
+        self.graphs, self.depth = graphs, 1 + config.scheduler_config.async_scheduling
+        self.in_flight, self.reported = collections.deque(), collections.Counter()
+        self.requests, self.scripts = [], {}
+        self.computed_tokens = self.spoilt_rows = 0
+        self.before_forward = lambda step: None
+
+    def add(self, prompt, count=4, **options):
+        request = Request(
+            str(len(self.requests)),
+            list(map(int, prompt)),
+            SamplingParams(max_tokens=count, temperature=0, ignore_eos=True),
+            None,
+            block_hasher=kv_cache_utils.get_request_block_hasher(BLOCK_SIZE, sha256),
+            **options,
+        )
+        self.requests.append(request)
+        self.scripts[request.request_id] = [*prompt, *continuation(prompt, count + 2)]
+        self.scheduler.add_request(request)
+        return request
+
+    def step(self):
+        output = self.scheduler.schedule()
+        self.in_flight.append((output, self._execute(output)))
+        if len(self.in_flight) == self.depth:
+            self.scheduler.update_from_output(*self.in_flight.popleft())
+
+    def run(self):
+        """To the end. Checks every output, and returns the tokens computed since the last run."""
+        while self.scheduler.requests:
+            self.step()
+        for request in self.requests:
+            assert (
+                request.all_token_ids[:] == self.scripts[request.request_id][: request.num_tokens]
+            )
+        pool = self.scheduler.kv_cache_manager.block_pool
+        while pool.get_num_free_blocks() < pool.num_gpu_blocks - 1:
+            self.step()
+        computed, self.computed_tokens = self.computed_tokens, 0
+        return computed
+
+    def answer(self, prompt, count=1, **options):
+        """The tokens that it computes for one request."""
+        request = self.add(prompt, count, **options)
+        computed = self.run()
+        assert request.num_output_tokens == count
+        return computed
+
+    def close(self):
+        for connector in self.scheduler.connector, *(rank.connector for rank in self.ranks):
+            connector.shutdown()
+
+    def _row_of(self, request_id, count):
+        request = self.scheduler.requests[request_id]
+        end = request.num_computed_tokens
+        blocks = np.array(self.scheduler.kv_cache_manager.get_block_ids(request_id)[0])
+        return SimpleNamespace(
+            begin=end - count,
+            tokens=self.scripts[request_id][:end],
+            slots=(blocks[:, None] * BLOCK_SIZE + np.arange(BLOCK_SIZE)).ravel()[:end],
+            sampled=[] if request.is_prefill_chunk else [self.scripts[request_id][end]],
+            sound=True,
+        )
+
+    def _execute(self, output):
+        """In the order of vLLM's model runner."""
+        rows = {name: self._row_of(name, n) for name, n in output.num_scheduled_tokens.items()}
+        connectors = [rank.connector for rank in self.ranks]
+        mode = CUDAGraphMode.FULL if self.graphs else CUDAGraphMode.NONE
+        context = SimpleNamespace(attn_metadata={}, cudagraph_runtime_mode=mode)
+        self.before_forward(output.kv_connector_metadata)
+        for rank in self.ranks:
+            rank.begin(output.kv_connector_metadata)
+            if output.has_sync_kv_loads:
+                rank.connector.start_load_kv(context)
+        for layer, name in enumerate(LAYERS if rows else []):
+            for rank in self.ranks:
+                if not self.graphs:
+                    rank.connector.wait_for_layer_load(name)
+                for row in rows.values():
+                    rank.write(layer, row)
+                for row in rows.values():
+                    rank.attend(layer, row)
+        self.computed_tokens += output.total_num_scheduled_tokens
+        self.spoilt_rows += sum(not row.sound for row in rows.values())
+
+        result = KVConnectorOutput(finished_sending=set(), finished_recving=set())
+        for connector in connectors:
+            if not output.has_sync_kv_loads:
+                connector.start_load_kv(context)
+            connector.wait_for_save()
+            ended = connector.get_transfer_results(output.finished_req_ids)
+            for kind in "finished_sending", "finished_recving":
+                for name in getattr(ended, kind):
+                    self.reported[kind, name] += 1
+                    if self.reported[kind, name] % len(connectors) == 0:
+                        getattr(result, kind).add(name)
+            result.invalid_block_ids |= connector.get_block_ids_with_load_errors()
+            connector.clear_connector_metadata()
+        return ModelRunnerOutput(
+            req_ids=list(rows),
+            sampled_token_ids=[[t * row.sound for t in row.sampled] for row in rows.values()],
+            kv_connector_output=result,
+        )

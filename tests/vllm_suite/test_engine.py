@@ -1,0 +1,70 @@
+"""Real vLLM on its CPU backend, with a real model. Its blocks have 128 tokens."""
+
+import numpy as np
+import pytest
+
+from harness.daemon import wait_until
+from harness.vllm_server import Server
+
+pytestmark = pytest.mark.timeout(1800)
+LONG, OTHER = np.random.default_rng(1).integers(100, 40_000, (2, 1100)).tolist()
+
+
+@pytest.fixture(scope="module")
+def expected():
+    """From an engine with no cache at all."""
+    with Server(None, "--no-enable-prefix-caching") as plain:
+        first = plain.start().generate(LONG, 60)
+        return {
+            "long": first,
+            "next turn": plain.generate([*LONG, *first, *OTHER[:9]], 8),
+            "other": plain.generate(OTHER, 40),
+        }
+
+
+def retrieved(daemon):
+    return daemon.status()["totals"]["retrieved_tokens"]
+
+
+def test_prompts_outlive_engines_and_daemons_and_no_request_fails(
+    stack, start_daemon, disk, expected
+):
+    daemon = start_daemon(*disk.arguments, size="1GiB")
+    with Server(daemon, "--max-num-batched-tokens", "512") as first:
+        assert first.start().generate(LONG, 60) == expected["long"]
+        wait_until(lambda: daemon.status()["totals"]["stored_tokens"] == 1152)
+    assert retrieved(daemon) == 0
+
+    caching, forgetful = (
+        stack.enter_context(Server(daemon, flag)).start()
+        for flag in ("--enable-prefix-caching", "--no-enable-prefix-caching")
+    )
+    assert caching.generate(LONG, 60) == expected["long"]
+    assert retrieved(daemon) == 1024
+    # vLLM's own cache is ahead for the one, and the other gets the decoded tokens from the daemon.
+    next_turn = [*LONG, *expected["long"], *OTHER[:9]]
+    assert (
+        caching.generate(next_turn, 8) == forgetful.generate(next_turn, 8) == expected["next turn"]
+    )
+    assert retrieved(daemon) == 1024 + 1152
+
+    tokens = forgetful.stream(OTHER, 40)
+    start = next(tokens)
+    daemon.kill()
+    assert [start, *tokens] == expected["other"]
+    assert forgetful.generate(LONG, 5) == expected["long"][:5]
+
+    daemon.start()
+    wait_until(lambda: len(daemon.status()["attachments"]) == 2)
+    wait_until(lambda: forgetful.generate(LONG, 5) == expected["long"][:5] and retrieved(daemon))
+    assert forgetful.generate(LONG, 60) == expected["long"]
+    assert daemon.status()["totals"]["disk_hit_tokens"] >= 1024
+
+
+def test_every_rank_of_a_split_engine_gets_its_shard_back(start_daemon, expected):
+    daemon, ranks = start_daemon(size="1GiB"), 3  # the model has three KV heads
+    with Server(daemon, "--no-enable-prefix-caching", f"--tensor-parallel-size={ranks}") as server:
+        assert server.start().generate(LONG, 8) == expected["long"][:8]
+        wait_until(lambda: daemon.status()["totals"]["stored_tokens"] == ranks * 1024)
+        assert server.generate(LONG, 8) == expected["long"][:8]
+        assert retrieved(daemon) == ranks * 1024
