@@ -1,12 +1,8 @@
 """A test that takes `device` is part of the conformance suite, and runs on each kind of device."""
 
 import collections
-import contextlib
 import functools
-import itertools
 import os
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +11,6 @@ import kvdepot
 from harness import cuda
 from harness.cpu import Cpu
 from harness.daemon import SIMULATED_DRIVER, Daemon
-from harness.disk import CannotMountError, Disk, FileSystem
 from harness.kv import Shape
 from harness.worker import Worker
 
@@ -92,47 +87,6 @@ def torch_device(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(1)
-
-
-@pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def start_daemon(stack):
-    return lambda *arguments, **options: stack.enter_context(Daemon(*arguments, **options)).start()
-
-
-@pytest.fixture
-def scratch(stack):
-    """Not under /tmp, which may be in memory and so take any alignment."""
-    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kvdepot-", dir="/var/tmp")))
-
-
-@pytest.fixture
-def mount(stack, scratch):
-    def mount(*arguments):
-        try:
-            return stack.enter_context(FileSystem(scratch, *arguments))
-        except CannotMountError as error:
-            pytest.skip(str(error))
-
-    return mount
-
-
-@pytest.fixture
-def new_disk(scratch):
-    numbers = itertools.count()
-    return lambda size="64MiB", on=None: Disk(
-        (on.path if on else scratch) / f"disk{next(numbers)}", size
-    )
-
-
-@pytest.fixture
-def disk(new_disk):
-    return new_disk()
 
 
 @pytest.fixture(scope="module")

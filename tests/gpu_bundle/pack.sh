@@ -19,7 +19,7 @@ cp "$BUILD/lib/libkvdepot_sim_cuda.so" "$root/lib"
 for build in "$BUILD" "$BUILD_312"; do
   cmake --install "$build" --component python --prefix "$root/python" >/dev/null
 done
-cp -r tests/{bench,data,e2e,harness} "$root/tests"
+cp -r tests/{bench,conftest.py,data,e2e,harness} "$root/tests"
 rm "$root"/tests/e2e/{test_plain_grpc,plain_client}.py # they need grpcio-tools, and no GPU
 cp README.md pyproject.toml client/example/demo.py "$root"
 cp docs/{clients,models}.md "$root/docs"

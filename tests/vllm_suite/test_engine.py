@@ -27,9 +27,9 @@ def retrieved(daemon):
 
 
 def test_prompts_outlive_engines_and_daemons_and_no_request_fails(
-    stack, start_daemon, disk, expected
+    stack, start_daemon, new_disk, expected
 ):
-    daemon = start_daemon(*disk.arguments, size="1GiB")
+    daemon = start_daemon(*new_disk("1GiB").arguments, size="1GiB")
     with Server(daemon, "--max-num-batched-tokens", "512") as first:
         assert first.start().generate(LONG, 60) == expected["long"]
         wait_until(lambda: daemon.status()["totals"]["stored_tokens"] == 1152)

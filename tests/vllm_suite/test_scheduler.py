@@ -196,6 +196,8 @@ def test_request_that_differs_in_one_thing_misses(
     ]:
         same = options()
         assert [engine.answer(PROMPT, **same) for _ in range(2)] == [600, REST]
+    rewritten = adapter(2, "one", b"333")
+    assert [engine.answer(PROMPT, lora_request=rewritten) for _ in range(2)] == [600, 600]
 
 
 def test_engine_shares_nothing_once_its_weights_were_updated(start_daemon, start_engine):

@@ -166,7 +166,9 @@ class SchedulerSide:
         }
 
     def _adapter_of(self, lora: Any) -> str | None:
+        """None once its files have changed, since a worker may then have either version."""
         key = lora.lora_int_id, lora.lora_path
-        if key not in self._adapters or getattr(lora, "load_inplace", False):
-            self._adapters[key] = _identity.weights_of(lora.lora_path, None, "adapter_config.json")
+        weights = _identity.weights_of(lora.lora_path, None, "adapter_config.json")
+        if self._adapters.setdefault(key, weights) != weights:
+            self._adapters[key] = None
         return self._adapters[key]
