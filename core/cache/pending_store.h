@@ -44,7 +44,7 @@ class PendingStore : Immovable {
     std::unique_ptr<Loader::Load> seed_load = {};
   };
 
-  PrefixIndex::Wanted WantedOf(uint32_t family, const TransferSpec& spec) const;
+  PrefixIndex::Wanted WantedOf(uint32_t number, const TransferSpec& spec) const;
 
   PrefixIndex& index_;
   const Attachment& attachment_;
