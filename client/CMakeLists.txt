@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc blocks/*.cc)
 add_library(kvdepot_client_sans_grpc STATIC ${sources})
 target_link_libraries(
   kvdepot_client_sans_grpc

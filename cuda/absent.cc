@@ -3,6 +3,7 @@
 #include "cuda/buffer.h"
 #include "cuda/device.h"
 #include "cuda/worker.h"
+#include "cuda/writer.h"
 
 namespace kvdepot::cuda {
 namespace {
@@ -27,6 +28,10 @@ absl::StatusOr<Export> ExportAllocation(uint64_t /*address*/) { return Absent();
 
 absl::StatusOr<std::unique_ptr<StreamWatcher>> StreamWatcher::Create(
     const std::string& /*device_uuid*/) {
+  return Absent();
+}
+
+absl::StatusOr<std::unique_ptr<Writer>> Writer::Create(const std::string& /*device_uuid*/) {
   return Absent();
 }
 

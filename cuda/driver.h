@@ -36,6 +36,7 @@
   X(MemHostRegister, 6050)          \
   X(MemHostUnregister, 4000)        \
   X(MemcpyAsync, 4000)              \
+  X(MemsetD8Async, 3020)            \
   X(ModuleGetFunction, 2000)        \
   X(ModuleLoadData, 2000)           \
   X(ModuleUnload, 2000)             \

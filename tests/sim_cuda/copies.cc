@@ -59,6 +59,22 @@ CUresult MemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream st
   return EnqueueCopies({{.from = from, .to = to, .bytes = bytes}}, stream);
 }
 
+CUresult MemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream stream) {
+  SIM_TRY(CheckContext());
+  const int device = CurrentContext()->device;
+  if (!ForCopy(device, to, bytes).region) {
+    return Refuse(CUDA_ERROR_INVALID_VALUE, "a memset must lie in one allocation");
+  }
+  return Enqueue(stream, [=](std::mt19937& /*random*/) {
+    const Access access = ForCopy(device, to, bytes);
+    if (!access.region) {
+      return Refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "memory was freed while a memset was queued");
+    }
+    std::memset(access.data, value, bytes);
+    return CUDA_SUCCESS;
+  });
+}
+
 // NOLINTBEGIN(readability-non-const-parameter): the driver's signature
 CUresult MemcpyBatchAsync(CUdeviceptr* to, CUdeviceptr* from, size_t* bytes, size_t count,
                           CUmemcpyAttributes* attributes, size_t* attributes_from,
@@ -166,6 +182,7 @@ CUresult LaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, u
 
 SIM_EXPORT(MemcpyAsync, 4000);
 SIM_EXPORT(MemcpyBatchAsync, 12080);
+SIM_EXPORT(MemsetD8Async, 3020);
 SIM_EXPORT(ModuleLoadData, 2000);
 SIM_EXPORT(ModuleUnload, 2000);
 SIM_EXPORT(ModuleGetFunction, 2000);

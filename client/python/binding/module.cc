@@ -4,8 +4,12 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
+#include <numeric>
+
 #include "client/client.h"
+#include "client/offer.h"
 #include "client/python/binding/arguments.h"
+#include "client/python/binding/blocks.h"
 #include "client/python/binding/caches.h"
 #include "client/python/binding/calls.h"
 #include "client/python/binding/transfers.h"
@@ -79,6 +83,22 @@ Cache Attach(const Client& self, const nb::str& model, const nb::list& pools, nb
   return {Call([&] { return self->Attach(std::move(options)); }), current_stream};
 }
 
+void InitBlockManager(BlockManager* self, const nb::list& pools, bool zero,
+                      const nb::object& current_stream) {
+  const auto owners = std::make_shared<std::vector<nb::ndarray<>>>();
+  std::vector<client::Pool> read;
+  // Only the offer's layouts are used, so any identity will do whose chunks are whole blocks.
+  Identity identity{.model = "blocks", .chunk_size = 1};
+  for (const nb::handle pool : pools) {
+    read.push_back(ReadPool(pool[0], pool[1], *owners));
+    identity.chunk_size = std::lcm(identity.chunk_size, std::max(read.back().block_size, 1U));
+  }
+  client::Offer offer = Call([&] { return client::Offer::Of(identity, read); });
+  auto memory = Call([&] { return client::BlockMemory::Of(read, std::move(offer.pools), owners); });
+  new (self) BlockManager{Share(std::make_shared<client::BlockManager>(std::move(memory), zero)),
+                          current_stream};
+}
+
 Finder NewFinder(const Client& self, nb::handle key_space) {
   const bool group = nb::isinstance<nb::list>(key_space) || nb::isinstance<nb::tuple>(key_space);
   std::vector<std::string> all;
@@ -105,6 +125,8 @@ void Bind(nb::module_& module) {
   module.def("shared_bytes", SharedBytes, "size"_a);
   BindTransfers(module);
   BindCaches(module);
+  BindBlocks(module, error)
+      .def("__init__", InitBlockManager, "pools"_a, "zero"_a, "current_stream"_a.none());
 
   module.def("connect", Connect, "socket"_a.none(), "call_timeout"_a.none(),
              "transfer_timeout"_a.none());

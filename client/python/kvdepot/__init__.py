@@ -1,5 +1,6 @@
 """The client of kvdepotd, a daemon that holds the KV cache of LLM inference workers."""
 
+from kvdepot._blocks import BlockManager
 from kvdepot._client import Client, Pool, connect
 from kvdepot._memory import shared_empty
 from kvdepot._native import (
@@ -11,6 +12,7 @@ from kvdepot._native import (
     Hit,
     Layerwise,
     Lease,
+    OutOfBlocks,
     SlotsHeld,
     Transfer,
 )
@@ -19,6 +21,7 @@ __version__ = VERSION
 
 __all__ = [
     "BUILT_WITH_CUDA",
+    "BlockManager",
     "Cache",
     "Client",
     "Error",
@@ -26,6 +29,7 @@ __all__ = [
     "Hit",
     "Layerwise",
     "Lease",
+    "OutOfBlocks",
     "Pool",
     "SlotsHeld",
     "Transfer",

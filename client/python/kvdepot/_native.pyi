@@ -100,11 +100,14 @@ class Lease(_Held):
     def __exit__(self, *exception: object) -> None: ...
 
 @type_check_only
-class _PromptOptions(TypedDict, total=False):
+class _KeyOptions(TypedDict, total=False):
     salt: _Name
     adapter: _Name
     # For each image or other input, the position of its first token and a hash of its content.
     media: dict[int, str] | dict[int, bytes] | None
+
+@type_check_only
+class _PromptOptions(_KeyOptions, total=False):
     # The most leading tokens wanted. The others still help to find the last chunk.
     limit: int | None
 
@@ -214,6 +217,90 @@ class Cache(Finder):
 
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
+
+class OutOfBlocks(Error):
+    """A block manager has too few free blocks for a call, which has changed nothing."""
+
+@type_check_only
+class _SwapOptions(_KeyOptions, total=False):
+    # For each beam's transfer.
+    timeout: float | None
+
+class BlockManager:
+    """A sequence is named by an integer of the caller's, and has beams of one length.
+
+    `sequences` picks some, in the order wanted. By default it is the batch. A call that raises
+    ValueError or OutOfBlocks has changed nothing.
+    """
+
+    def __init__(
+        self,
+        pools: list[tuple[Any, list[list[Any]]]],
+        zero: bool,
+        current_stream: Callable[[], int] | None,
+    ) -> None: ...
+    @property
+    def block_size(self) -> int: ...
+    @property
+    def blocks(self) -> int:
+        """As many as the shortest pool has."""
+
+    @property
+    def free_blocks(self) -> int: ...
+    @property
+    def batch(self) -> list[int]:
+        """All sequences, in the order that they came."""
+
+    def add(self, sequence: int, context_length: int, beams: int = 1) -> None:
+        """Puts a sequence at the end of the batch. Its beams share the blocks of the context."""
+
+    def free(self, sequence: int) -> None: ...
+    def step(
+        self, finished: Iterable[int] = (), *, sequences: Iterable[int] | None = None
+    ) -> NDArray[np.int64]:
+        """Frees the `finished`, and grows each beam of the other `sequences` by a token.
+
+        Returns the new tokens' slots as [sequence, beam], with -1 where there is no such beam.
+        """
+
+    def reorder(self, sequence: int, parents: Iterable[int]) -> None:
+        """Makes beam i what beam `parents[i]` was. The number of beams may change."""
+
+    def lengths(self, sequences: Iterable[int] | None = None) -> NDArray[np.int32]: ...
+    def slot_mapping(self, sequence: int, beam: int = 0) -> NDArray[np.int64]:
+        """A slot for each token of one beam."""
+
+    def block_table(
+        self, sequences: Iterable[int] | None = None, *, max_blocks: int | None = None
+    ) -> NDArray[np.int32]:
+        """Block ids as [sequence, beam, max_blocks], 0 where unused."""
+
+    def pointer_table(
+        self,
+        sequences: Iterable[int] | None = None,
+        *,
+        pool: int = 0,
+        layer: int = 0,
+        max_blocks: int | None = None,
+    ) -> NDArray[np.int64]:
+        """Addresses of one layer's K and V as [sequence, beam, 2, max_blocks], 0 where unused."""
+
+    def swap_out(
+        self, cache: Cache, sequence: int, tokens: ArrayLike, **options: Unpack[_SwapOptions]
+    ) -> list[int]:
+        """Stores `tokens`, which has a row for each beam, and then frees the sequence.
+
+        Returns the leading tokens that the cache holds of each beam.
+        """
+
+    def swap_in(
+        self, cache: Cache, sequence: int, tokens: ArrayLike, **options: Unpack[_SwapOptions]
+    ) -> list[int]:
+        """Adds a sequence as long as `tokens`, and retrieves what the cache holds of it.
+
+        Returns the leading tokens that came back in each beam. After SlotsHeld there is no such
+        sequence, and its blocks become free once the daemon has answered or exited.
+        """
 
 @final
 class Client:
