@@ -4,9 +4,30 @@
 
 #include "client/connection.h"
 #include "client/offer.h"
+#include "client/wire.h"
 #include "core/base/status.h"
 
 namespace kvdepot::client {
+namespace {
+
+absl::StatusOr<v1::SequenceResponse> AskAboutAll(Connection& connection, const NameFilter& filter,
+                                                 bool release) {
+  v1::SequenceRequest request;
+  v1::NameFilter& wire = release ? *request.mutable_release_all() : *request.mutable_list();
+  if (filter.kind) wire.set_kind(ToWire(*filter.kind));
+  if (filter.id) wire.set_id(*filter.id);
+  if (filter.model) wire.set_model(*filter.model);
+  KVDEPOT_RETURN_IF_ERROR(CheckSize(request, "id and model"));
+  KVDEPOT_ASSIGN_OR_RETURN(const std::shared_ptr<Link> link, connection.GetLink());
+  // Without an id it goes through all names, which other calls must not wait for.
+  KVDEPOT_ASSIGN_OR_RETURN(
+      v1::SequenceResponse response,
+      filter.id ? link->Sequences(request)
+                : link->OpenSequences()->Call(request, connection.options().transfer_timeout));
+  return ToStatusOr(std::move(response));
+}
+
+}  // namespace
 
 absl::StatusOr<Client> Client::Connect(Options options) {
   KVDEPOT_ASSIGN_OR_RETURN(auto connection, Connection::Open(std::move(options)));
@@ -21,6 +42,9 @@ absl::StatusOr<std::shared_ptr<Cache>> Client::Attach(AttachOptions options) con
   KVDEPOT_RETURN_IF_ERROR(options.replica.Check("replica"));
   offer->attach.mutable_replica()->set_rank(options.replica.rank);
   offer->attach.mutable_replica()->set_count(options.replica.count);
+  KVDEPOT_RETURN_IF_ERROR(CheckHostPages(offer->pools, options.host_pages));
+  offer->attach.set_host_pages(options.host_pages);
+  offer->attach.set_io_backend(options.io_backend);
   std::unique_ptr<cuda::StreamWatcher> watcher;
   if (const std::string& uuid = offer->attach.device_uuid(); !uuid.empty()) {
     KVDEPOT_ASSIGN_OR_RETURN(watcher, cuda::StreamWatcher::Create(uuid));
@@ -53,6 +77,16 @@ absl::StatusOr<uint64_t> Client::Clear(const std::optional<std::string>& model) 
       const v1::ClearResponse response,
       link->Clear(request, Clock::now() + connection_->options().transfer_timeout));
   return response.chunks();
+}
+
+absl::StatusOr<v1::SequenceResponse> Client::ListSequences(const NameFilter& filter) const {
+  return AskAboutAll(*connection_, filter, /*release=*/false);
+}
+
+absl::StatusOr<uint64_t> Client::ReleaseSequences(const NameFilter& filter) const {
+  KVDEPOT_ASSIGN_OR_RETURN(const v1::SequenceResponse response,
+                           AskAboutAll(*connection_, filter, /*release=*/true));
+  return response.count();
 }
 
 absl::Status Client::Flush(std::optional<Duration> timeout) const {

@@ -26,6 +26,9 @@ struct AttachOptions {
   bool save_unfull_chunk = true;
   // Its place among workers that hold the same bytes and all store them. They take turns by chunk.
   Shard replica = {};
+  // Pages of the host pool to manage itself, each a block of every pool. See Cache::host_pages().
+  uint32_t host_pages = 0;
+  v1::Attach::IoBackend io_backend = v1::Attach::AUTO;
   // Whatever keeps GPU tensors alive. It is held until the daemon has unmapped them.
   std::shared_ptr<void> memory_owner = {};
 };
@@ -38,7 +41,8 @@ class Client {
  public:
   static absl::StatusOr<Client> Connect(Options options = {});
 
-  // Shares KV memory with the daemon. Fails on bad arguments, or if the daemon cannot map it.
+  // Shares KV memory with the daemon. Fails on bad arguments, or if the daemon cannot map it or
+  // spare the host pages.
   absl::StatusOr<std::shared_ptr<Cache>> Attach(AttachOptions options) const;
 
   // `key_space` is from a Cache, in this process or another.
@@ -48,8 +52,11 @@ class Client {
 
   // These need a daemon.
   absl::StatusOr<v1::StatusResponse> Status() const;
-  // Forgets one model's chunks, or all, on disk too. Returns how many went.
+  // Forgets one model's chunks and names, or all, on disk too. Returns how many chunks went.
   absl::StatusOr<uint64_t> Clear(const std::optional<std::string>& model = std::nullopt) const;
+  // The names of every identity that `filter` picks. The second returns how many went.
+  absl::StatusOr<v1::SequenceResponse> ListSequences(const NameFilter& filter = {}) const;
+  absl::StatusOr<uint64_t> ReleaseSequences(const NameFilter& filter) const;
   // Waits until all that was stored before is synced to a disk, or dropped. The default timeout is
   // Options::transfer_timeout.
   absl::Status Flush(std::optional<Duration> timeout = std::nullopt) const;
@@ -65,5 +72,7 @@ class Client {
 
 // The status with the field names of the .proto, and numbers as numbers.
 std::string ToJson(const v1::StatusResponse& status);
+// The same for a listing, as an array.
+std::string ToJson(const v1::SequenceResponse& listing);
 
 }  // namespace kvdepot::client

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "client/connection.h"
+#include "client/watch.h"
 #include "client/wire.h"
 #include "core/base/status.h"
 
@@ -83,6 +84,11 @@ absl::StatusOr<std::vector<std::shared_ptr<Lease>>> Finder::LeaseBatch(
     leases.push_back(std::make_shared<Lease>(FromWire(hit), hit.lease(), answer.link));
   }
   return leases;
+}
+
+absl::StatusOr<std::shared_ptr<Watch>> Finder::NewWatch() const {
+  KVDEPOT_ASSIGN_OR_RETURN(KeySpace space, KeySpace::Parse(key_space_));
+  return OwnInThisProcess(new Watch(connection_, std::move(space)));
 }
 
 }  // namespace kvdepot::client

@@ -9,12 +9,14 @@
 #include "absl/status/statusor.h"
 #include "client/hit.h"
 #include "client/lease.h"
+#include "client/sequences.h"
 #include "core/base/basics.h"
 #include "core/keys/prompt.h"
 
 namespace kvdepot::client {
 
 class Connection;
+class Watch;
 
 inline constexpr Duration kDefaultLeaseTime = std::chrono::seconds(30);
 
@@ -40,6 +42,11 @@ class Finder {
   // The same, keeping each hit for up to `time`.
   absl::StatusOr<std::vector<std::shared_ptr<Lease>>> LeaseBatch(
       std::span<const Prompt> prompts, Duration time = kDefaultLeaseTime) const;
+
+  Sequences sequences() const { return {connection_, key_space_}; }
+
+  // It is in client/watch.h.
+  absl::StatusOr<std::shared_ptr<Watch>> NewWatch() const;
 
  protected:
   friend class Client;

@@ -157,6 +157,24 @@ class GrpcLink final : public Link {
     return response;
   }
 
+  absl::StatusOr<v1::SequenceResponse> Sequences(const v1::SequenceRequest& request) override {
+    KVDEPOT_RETURN_IF_ERROR(CheckNotStalled());
+    const Deadline deadline = Clock::now() + timeout_;
+    const std::unique_lock lock(sequences_.mutex, deadline);
+    if (!lock) return Stalled();
+    return Call(sequences_.Get(*stub_, &Stub::PrepareAsyncSequences), request, deadline);
+  }
+
+  std::unique_ptr<SequenceStream> OpenSequences() override {
+    return std::make_unique<OwnStream<v1::SequenceRequest, v1::SequenceResponse>>(
+        *this, &Stub::PrepareAsyncSequences);
+  }
+
+  std::unique_ptr<EventStream> OpenEvents() override {
+    return std::make_unique<OwnStream<v1::EventsRequest, v1::EventsResponse>>(
+        *this, &Stub::PrepareAsyncEvents);
+  }
+
   absl::Status Start(Direction direction, const v1::TransferRequest& request) override {
     KVDEPOT_RETURN_IF_ERROR(CheckNotStalled());
     const bool store = direction == Direction::kStore;
@@ -217,6 +235,38 @@ class GrpcLink final : public Link {
   int descriptor_socket() const override { return sockets_.descriptors.get(); }
 
  private:
+  template <typename Request, typename Response>
+  class OwnStream final : public Stream<Request, Response> {
+   public:
+    OwnStream(GrpcLink& link, auto prepare) : link_(link), stream_(*link.stub_, prepare) {}
+    ~OwnStream() override {
+      // Only that ends a write which a stopped daemon does not take.
+      if (absl::IsDeadlineExceeded(stream_.AwaitWrite(Clock::now() + kStalledPatience))) {
+        link_.Break();
+      }
+    }
+
+    absl::StatusOr<Response> Call(const Request& request, Duration wait) override {
+      KVDEPOT_RETURN_IF_ERROR(link_.CheckNotStalled());
+      return link_.Call(stream_, request, Clock::now() + wait + link_.timeout_);
+    }
+
+   private:
+    GrpcLink& link_;
+    RpcStream<Request, Response> stream_;
+  };
+
+  // Drops the answer to an earlier call that ran out of time.
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(RpcStream<Request, Response>& stream, const Request& request,
+                                Deadline deadline) {
+    absl::StatusOr<Response> response = Response();
+    if (stream.asking()) response = stream.AwaitResponse(deadline);
+    if (response.ok()) response = stream.Call(request, deadline);
+    Note(response.status());
+    return response;
+  }
+
   static absl::Status Stalled() { return absl::DeadlineExceededError("the daemon is stalled"); }
 
   void ShutSockets() {
@@ -253,6 +303,7 @@ class GrpcLink final : public Link {
   std::atomic<bool> broken_ = false;
   std::atomic<bool> stalled_ = false;
   LazyStream<v1::LookupRequest, v1::LookupResponse> lookups_;
+  LazyStream<v1::SequenceRequest, v1::SequenceResponse> sequences_;
   LazyStream<v1::TransferRequest, v1::TransferResponse> stores_;
   LazyStream<v1::TransferRequest, v1::TransferResponse> retrieves_;
 };

@@ -22,6 +22,18 @@ class Link : Immovable {
     virtual absl::Status Detach(Deadline deadline) = 0;
   };
 
+  // A stream of its own, on which each request has one response. Must not outlive its link.
+  // Not thread-safe.
+  template <typename Request, typename Response>
+  class Stream : Immovable {
+   public:
+    virtual ~Stream() = default;
+    // `wait` is how long the request tells the daemon to wait.
+    virtual absl::StatusOr<Response> Call(const Request& request, Duration wait) = 0;
+  };
+  using SequenceStream = Stream<v1::SequenceRequest, v1::SequenceResponse>;
+  using EventStream = Stream<v1::EventsRequest, v1::EventsResponse>;
+
   // An error if this process was forked from one that had a link at the time.
   static absl::Status CheckProcess();
 
@@ -35,6 +47,11 @@ class Link : Immovable {
                                                                Deadline deadline) = 0;
 
   virtual absl::StatusOr<v1::LookupResponse> Lookup(const v1::LookupRequest& request) = 0;
+
+  // For requests that do not wait. After an error, it may or may not have been carried out.
+  virtual absl::StatusOr<v1::SequenceResponse> Sequences(const v1::SequenceRequest& request) = 0;
+  virtual std::unique_ptr<SequenceStream> OpenSequences() = 0;
+  virtual std::unique_ptr<EventStream> OpenEvents() = 0;
 
   // Sends the start of a transfer. After an error, it may or may not arrive.
   virtual absl::Status Start(Direction direction, const v1::TransferRequest& request) = 0;

@@ -1,12 +1,11 @@
 #include "client/offer.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <optional>
 
 #include "absl/strings/str_split.h"
 #include "core/base/limits.h"
+#include "core/base/process.h"
 #include "core/base/status.h"
 #include "core/base/text.h"
 #include "cuda/worker.h"
@@ -46,18 +45,18 @@ class Allocations {
 
   // A view with its allocation and offset set.
   absl::StatusOr<View> Locate(const Tensor& tensor) {
-    if (!bases_.empty() && tensor.on_gpu == offer_.attach.device_uuid().empty()) {
+    if (!offer_.bases.empty() && tensor.on_gpu == offer_.attach.device_uuid().empty()) {
       return InvalidArgument("some tensors are on the CPU and some on a GPU");
     }
     const auto address = reinterpret_cast<uintptr_t>(tensor.data);
     uint32_t index = 0;
-    while (index < bases_.size() && address - bases_[index] >= bytes_[index]) ++index;
-    if (index == bases_.size()) {
+    while (index < offer_.bases.size() && address - offer_.bases[index] >= bytes_[index]) ++index;
+    if (index == offer_.bases.size()) {
       KVDEPOT_RETURN_IF_ERROR(CheckAllocationCount(index + 1));
       KVDEPOT_RETURN_IF_ERROR(tensor.on_gpu ? AddFromGpu(address) : AddFromCpu(tensor.data));
     }
     return View{.allocation = index,
-                .offset = address - bases_[index],
+                .offset = address - offer_.bases[index],
                 .dtype = tensor.dtype,
                 .element_bytes = tensor.element_bytes,
                 .axes = {}};
@@ -72,8 +71,9 @@ class Allocations {
       return InvalidArgument("the daemon cannot map this CPU tensor: allocate it with ",
                              "kvdepot.shared_empty, or in C++ in a SharedBuffer");
     }
-    offer_.attach.add_allocations()->set_descriptor_index(static_cast<uint32_t>(bases_.size()));
-    bases_.push_back(reinterpret_cast<uintptr_t>(buffer->data()));
+    offer_.attach.add_allocations()->set_descriptor_index(
+        static_cast<uint32_t>(offer_.bases.size()));
+    offer_.bases.push_back(reinterpret_cast<uintptr_t>(buffer->data()));
     bytes_.push_back(buffer->size());
     offer_.buffers.push_back(std::move(buffer));
     return absl::OkStatus();
@@ -81,18 +81,17 @@ class Allocations {
 
   absl::Status AddFromGpu(uint64_t address) {
     KVDEPOT_ASSIGN_OR_RETURN(const cuda::Export exported, cuda::ExportAllocation(address));
-    if (!bases_.empty() && exported.device_uuid != offer_.attach.device_uuid()) {
+    if (!offer_.bases.empty() && exported.device_uuid != offer_.attach.device_uuid()) {
       return InvalidArgument("the tensors are on different GPUs: attach each GPU's separately");
     }
     offer_.attach.set_device_uuid(exported.device_uuid);
     offer_.attach.add_allocations()->set_cuda_ipc_handle(exported.ipc_handle);
-    bases_.push_back(exported.base);
+    offer_.bases.push_back(exported.base);
     bytes_.push_back(exported.bytes);
     return absl::OkStatus();
   }
 
   Offer& offer_;
-  std::vector<uint64_t> bases_;
   std::vector<uint64_t> bytes_;
 };
 
@@ -206,7 +205,7 @@ absl::StatusOr<Offer> Offer::Of(const Identity& identity, std::span<const Pool> 
                            PoolLayout::MakeAll(views, allocations.bytes(), identity.chunk_size));
   KVDEPOT_ASSIGN_OR_RETURN(offer.key_space, KeySpace::Of(identity, offer.pools));
   ToWire(identity, *offer.attach.mutable_identity());
-  offer.attach.set_worker(absl::StrCat("pid ", getpid()));
+  offer.attach.set_worker(NameOfThisProcess());
   return offer;
 }
 

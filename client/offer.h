@@ -19,6 +19,8 @@ struct Offer {
   v1::Attach attach;
   // On the CPU, the allocations in the order of their descriptor indices.
   std::vector<std::shared_ptr<SharedBuffer>> buffers;
+  // Where each allocation begins in this process.
+  std::vector<uint64_t> bases;
   // What the daemon will make of it, so that bad arguments are refused here and at once.
   std::vector<PoolLayout> pools;
   KeySpace key_space;

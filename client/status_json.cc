@@ -40,11 +40,18 @@ nlohmann::ordered_json MessageToJson(const Message& message) {
   return json;
 }
 
+std::string Dump(const nlohmann::ordered_json& json) {
+  return json.dump(2, ' ', /*ensure_ascii=*/true, nlohmann::ordered_json::error_handler_t::replace);
+}
+
 }  // namespace
 
-std::string ToJson(const v1::StatusResponse& status) {
-  return MessageToJson(status).dump(2, ' ', /*ensure_ascii=*/true,
-                                    nlohmann::ordered_json::error_handler_t::replace);
+std::string ToJson(const v1::StatusResponse& status) { return Dump(MessageToJson(status)); }
+
+std::string ToJson(const v1::SequenceResponse& listing) {
+  auto rows = nlohmann::ordered_json::array();
+  for (const v1::SequenceStatus& row : listing.sequences()) rows.push_back(MessageToJson(row));
+  return Dump(rows);
 }
 
 }  // namespace kvdepot::client

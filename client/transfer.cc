@@ -39,6 +39,15 @@ Transfer::~Transfer() {
   }
 }
 
+uint32_t Transfer::layers() const { return cache_->layers(); }
+
+uint32_t Transfer::LayersDone() const {
+  const std::lock_guard lock(mutex_);
+  const uint32_t progress = slot_ ? slot_->counters().progress.load() : kProgressEnded;
+  if (progress != kProgressEnded) return std::max(progress, kProgressAccepted) - kProgressAccepted;
+  return (slot_ ? slot_->counters().outcome.load() : outcome_) == Outcome::kDone ? layers() : 0;
+}
+
 absl::Status Transfer::Release(uint32_t layers, cuda::StreamHandle stream) {
   KVDEPOT_RETURN_IF_ERROR(cache_->connection_->CheckProcess());
   const std::shared_ptr<CounterSlot> live = slot();
@@ -70,7 +79,7 @@ absl::StatusOr<bool> Transfer::WaitForLayers(uint32_t layers, std::optional<Dura
   KVDEPOT_RETURN_IF_ERROR(
       Await(ProgressAfter(std::min(layers, cache_->layers())), timeout, Clock::now()));
   const std::lock_guard lock(mutex_);
-  return slot_ != nullptr || succeeded_;
+  return slot_ != nullptr || outcome_ == Outcome::kDone;
 }
 
 absl::StatusOr<Transfer::Result> Transfer::Wait(std::optional<Duration> timeout) {
@@ -80,7 +89,14 @@ absl::StatusOr<Transfer::Result> Transfer::Wait(std::optional<Duration> timeout)
     if (const std::shared_ptr<CounterSlot> live = slot()) live->Decide(Verdict::kCommit);
   }
   KVDEPOT_RETURN_IF_ERROR(Await(kProgressEnded, timeout, began));
-  return result();
+  const std::lock_guard lock(mutex_);
+  if (outcome_ == Outcome::kNoRoom) {
+    return absl::ResourceExhaustedError(
+        "there is no room to keep the sequence, so nothing was stored: release other names, or "
+        "raise the daemon's --pin-size, --max-names or --name-size");
+  }
+  if (outcome_ == Outcome::kNotFound) return absl::NotFoundError("there is no such name");
+  return result_;
 }
 
 absl::StatusOr<bool> Transfer::Poll() {
@@ -165,9 +181,9 @@ bool Transfer::NoteEnd(const CounterSlot& slot, bool idle) {
   const bool gone = idle && session.DaemonIsGone();
   const bool ended = counters.progress == kProgressEnded;
   if (ended && counters.outcome == Outcome::kDone) {
-    End(true, {.copied = TokensOf(counters), .held_tokens = counters.held_tokens});
+    End(Outcome::kDone, {.copied = TokensOf(counters), .held_tokens = counters.held_tokens});
   } else if (ended || gone) {
-    End(false, {});
+    End(ended ? counters.outcome.load() : Outcome::kFailed, {});
   }
   return ended || gone;
 }
@@ -176,14 +192,14 @@ void Transfer::RequestCancel(const CounterSlot& slot) {
   if (NoteEnd(slot, false)) return;
   if (!slot.Withdraw()) slot.Decide(Verdict::kCancel);
   // What a store copies from here on is never committed, so there is nothing to wait for.
-  if (!NoteEnd(slot, false) && direction_ == Direction::kStore) End(false, {});
+  if (!NoteEnd(slot, false) && direction_ == Direction::kStore) End(Outcome::kCancelled, {});
 }
 
-void Transfer::End(bool succeeded, Result result) {
+void Transfer::End(Outcome outcome, Result result) {
   const std::lock_guard lock(mutex_);
   if (!slot_) return;
   slot_ = nullptr;
-  succeeded_ = succeeded;
+  outcome_ = outcome;
   result_ = result;
 }
 

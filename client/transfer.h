@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/base/basics.h"
+#include "core/transfer/counters.h"
 #include "cuda/worker.h"
 
 namespace kvdepot::client {
@@ -25,6 +26,8 @@ inline constexpr uint32_t kAllLayers = std::numeric_limits<uint32_t>::max();
 //   DeadlineExceeded  only for a retrieve. It has NOT ended, and the daemon may still write its
 //                     slots. Keep them out of use, and wait again.
 //   Cancelled         Options::interrupted said so. The transfer carries on.
+//   ResourceExhausted only from Wait() on a store by name that had no room. It has ended.
+//   NotFound          only from Wait() on a retrieve by an unknown name. It has ended.
 // A wait with no timeout has Options::transfer_timeout. A store that runs out of time is abandoned.
 class Transfer : Immovable {
  public:
@@ -40,6 +43,9 @@ class Transfer : Immovable {
   ~Transfer();
 
   Direction direction() const { return direction_; }
+  uint32_t layers() const;
+  // The leading layers that have landed. 0 once it has failed.
+  uint32_t LayersDone() const;
 
   // Lets the daemon touch the first `layers`: on a GPU, once the work now on `stream` has finished.
   // Does not block.
@@ -79,7 +85,7 @@ class Transfer : Immovable {
   // Ends what can be ended without the daemon, if that has stopped answering.
   void GiveUpIfStalled(const CounterSlot& slot);
   void RequestCancel(const CounterSlot& slot);
-  void End(bool succeeded, Result result);
+  void End(Outcome outcome, Result result);
 
   const std::shared_ptr<Cache> cache_;
   const Direction direction_;
@@ -88,7 +94,7 @@ class Transfer : Immovable {
 
   mutable std::mutex mutex_;
   std::shared_ptr<CounterSlot> slot_;
-  bool succeeded_ = false;
+  Outcome outcome_ = Outcome::kFailed;
   Result result_;
 };
 

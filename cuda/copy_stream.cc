@@ -49,7 +49,8 @@ class GpuStream final : public CopyStream {
 
   void EnterThread() override { NameThisThread("copy gpu"); }
 
-  void Submit(Direction direction, std::span<const Piece> pieces) override {
+  void Submit(Direction direction, std::span<const Piece> pieces, CopyStyle style) override {
+    style_ = style;
     const Current current(context_);
     Slot& slot = slots_[submitted_++ % slots_.size()];
     slot.status = Enqueue(direction, pieces, slot);
@@ -69,9 +70,14 @@ class GpuStream final : public CopyStream {
 
  private:
   absl::Status Enqueue(Direction direction, std::span<const Piece> pieces, const Slot& slot) {
-    const auto small = [this](const Piece& piece) { return piece.bytes < options_.dma_min_bytes; };
+    const bool forced = style_.method == CopyStyle::Method::kKernel;
+    if (forced && kernel_ == nullptr) return FailedPrecondition("this GPU has no copy kernel");
+    const auto small = [&](const Piece& piece) {
+      return forced || piece.bytes < options_.dma_min_bytes;
+    };
     const bool use_kernel =
-        kernel_ != nullptr && std::ranges::count_if(pieces, small) > kMostSmallDmas;
+        forced || (style_.method == CopyStyle::Method::kAuto && kernel_ != nullptr &&
+                   std::ranges::count_if(pieces, small) > kMostSmallDmas);
     dmas_.clear();
     table_count_ = 0;
     for (const Piece& piece : pieces) {
@@ -129,7 +135,7 @@ class GpuStream final : public CopyStream {
     KernelTable table{.pieces = slot.table_address, .count = std::exchange(table_count_, 0)};
     if (table.count == 0) return absl::OkStatus();
     const auto blocks = static_cast<unsigned>(
-        std::min<uint64_t>(options_.kernel_blocks,
+        std::min<uint64_t>(std::min(options_.kernel_blocks, style_.block_quota),
                            DivideRoundingUp<uint64_t>(table.count, kBlockThreads / kWarpThreads)));
     std::array<void*, 1> parameters = {&table};
     return KVDEPOT_CU(LaunchKernel, kernel_, blocks, 1, 1, kBlockThreads, 1, 1, 0, stream_.get(),
@@ -146,6 +152,7 @@ class GpuStream final : public CopyStream {
   uint64_t waited_ = 0;
 
   // The batch that is being put together.
+  CopyStyle style_;
   struct Dmas {
     std::vector<CUdeviceptr> to;
     std::vector<CUdeviceptr> from;

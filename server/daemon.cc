@@ -130,7 +130,7 @@ absl::Status Run(const Options& options, const FolderWrapper& wrap) {
   spdlog::info("kvdepotd {} with a host pool of {}{}", kVersion,
                FormatBytes(pool->usage().size_bytes),
                cuda::IsBuilt() ? "" : "; built without CUDA, so it serves CPU workers only");
-  Depot depot(std::move(pool), std::move(tiers), OpenerOf(options));
+  Depot depot(std::move(pool), std::move(tiers), options.names, OpenerOf(options));
   KVDEPOT_RETURN_IF_ERROR(Serve(path, stop_signals.get(), depot));
   if (!depot.cache().Drain(Clock::now() + options.drain_timeout)) {
     spdlog::warn("stopped without waiting for a disk");

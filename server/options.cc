@@ -138,6 +138,19 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
                  "Host memory for chunks. Default: 4GiB, or a quarter of the machine's if less")
       ->transform(MemorySize(HostPool::kPageBytes))
       ->type_name("SIZE");
+  const CLI::Option* pin_size =
+      app.add_option("--pin-size", options.names.pinned_bytes,
+                     "The most KV that names may keep from eviction. Default: half of --host-size")
+          ->transform(Size(0, UINT64_MAX, "the limit"))
+          ->type_name("SIZE");
+  app.add_option("--max-names", options.names.names, "The most named sequences")
+      ->check(CLI::Range(1, 100'000'000))
+      ->capture_default_str();
+  app.add_option("--name-size", options.names.token_bytes,
+                 "Memory, beside the host pool, that the token ids of names may take. Default: " +
+                     FormatBytes(options.names.token_bytes))
+      ->transform(MemorySize(0))
+      ->type_name("SIZE");
   DiskArguments disk_arguments(app, options);
   app.add_option("--copy-threads", options.copy_threads, "Threads that copy for CPU workers")
       ->check(CLI::Range(1, 1024))
@@ -154,6 +167,10 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
   app.footer("Example: kvdepotd --host-size 64GiB --disk /mnt/nvme/kv --disk-size 2TiB");
   try {
     app.parse(argc, argv);
+    if (pin_size->empty()) options.names.pinned_bytes = options.host_bytes / 2;
+    if (options.names.pinned_bytes > options.host_bytes) {
+      throw CLI::ValidationError("--pin-size", "must not be more than --host-size");
+    }
     options.disks = disk_arguments.Combine();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;

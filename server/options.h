@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/disk/disk.h"
+#include "core/names/name_table.h"
 #include "core/tier/tiers.h"
 #include "cuda/device.h"
 
@@ -20,6 +21,7 @@ struct Options {
   // Empty for the default.
   std::string socket;
   uint64_t host_bytes = 0;
+  NameLimits names;
   int copy_threads = 0;
   cuda::DeviceOptions cuda;
   std::vector<DiskOptions> disks;

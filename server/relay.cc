@@ -13,6 +13,10 @@ v1::Ended::Outcome ToWire(Outcome outcome) {
       return v1::Ended::DONE;
     case Outcome::kCancelled:
       return v1::Ended::CANCELLED;
+    case Outcome::kNoRoom:
+      return v1::Ended::NO_ROOM;
+    case Outcome::kNotFound:
+      return v1::Ended::NOT_FOUND;
     case Outcome::kFailed:
       break;
   }
@@ -21,13 +25,14 @@ v1::Ended::Outcome ToWire(Outcome outcome) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Relay>> Relay::Start(PrefixCache& cache,
+absl::StatusOr<std::unique_ptr<Relay>> Relay::Start(Depot& depot,
                                                     std::shared_ptr<Attachment> attachment,
                                                     const v1::Start& start, Direction direction,
                                                     Send send) {
   auto counters = std::make_shared<TransferCounters>();
   counters->released = start.released();
-  KVDEPOT_RETURN_IF_ERROR(cache.Start(*attachment, FromWire(start, direction), counters));
+  KVDEPOT_ASSIGN_OR_RETURN(const TransferSpec spec, FromWire(start, direction));
+  KVDEPOT_RETURN_IF_ERROR(depot.Start(*attachment, spec, counters));
   return std::unique_ptr<Relay>(
       new Relay(std::move(attachment), std::move(counters), direction, std::move(send)));
 }

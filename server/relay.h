@@ -5,8 +5,7 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "core/cache/attachment.h"
-#include "core/cache/prefix_cache.h"
+#include "core/cache/depot.h"
 #include "kvdepot/v1/depot.pb.h"
 
 namespace kvdepot::server {
@@ -18,7 +17,7 @@ class Relay : Immovable {
   // Called on a thread of the relay's own, so a client that does not read holds up no copy.
   using Send = std::function<void(const v1::TransferResponse&)>;
 
-  static absl::StatusOr<std::unique_ptr<Relay>> Start(PrefixCache& cache,
+  static absl::StatusOr<std::unique_ptr<Relay>> Start(Depot& depot,
                                                       std::shared_ptr<Attachment> attachment,
                                                       const v1::Start& start, Direction direction,
                                                       Send send);

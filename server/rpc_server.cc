@@ -18,6 +18,7 @@
 #include "core/base/version.h"
 #include "cuda/device.h"
 #include "kvdepot/v1/depot.grpc.pb.h"
+#include "server/answers.h"
 #include "server/health_service.h"
 #include "server/relay.h"
 #include "server/wire.h"
@@ -27,6 +28,8 @@ namespace {
 
 using AttachStream = grpc::ServerReaderWriter<v1::AttachResponse, v1::AttachRequest>;
 using LookupStream = grpc::ServerReaderWriter<v1::LookupResponse, v1::LookupRequest>;
+using SequenceStream = grpc::ServerReaderWriter<v1::SequenceResponse, v1::SequenceRequest>;
+using EventStream = grpc::ServerReaderWriter<v1::EventsResponse, v1::EventsRequest>;
 using TransferStream = grpc::ServerReaderWriter<v1::TransferResponse, v1::TransferRequest>;
 
 grpc::Status ToGrpc(const absl::Status& status) {
@@ -55,6 +58,26 @@ class DepotService final : public v1::Depot::Service {
     return ToGrpc(ServeTransfers(*context, *stream, Direction::kRetrieve));
   }
 
+  grpc::Status Sequences(grpc::ServerContext* context, SequenceStream* stream) override {
+    kvdepot::Sequences::User user(depot_.sequences());
+    for (v1::SequenceRequest request; stream->Read(&request);) {
+      stream->Write(
+          Answer(request, depot_.sequences(), user, [&] { return context->IsCancelled(); }));
+    }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Events(grpc::ServerContext* context, EventStream* stream) override {
+    ChunkEvents::Listener listener(depot_.cache().events());
+    for (v1::EventsRequest request; stream->Read(&request);) {
+      const absl::StatusOr<v1::EventsResponse> response =
+          Answer(request, depot_.cache().index(), listener, [&] { return context->IsCancelled(); });
+      if (!response.ok()) return ToGrpc(response.status());
+      stream->Write(*response);
+    }
+    return grpc::Status::OK;
+  }
+
   grpc::Status Status(grpc::ServerContext* /*context*/, const v1::StatusRequest* /*request*/,
                       v1::StatusResponse* status) override {
     status->set_version(kVersion);
@@ -70,7 +93,7 @@ class DepotService final : public v1::Depot::Service {
                      v1::ClearResponse* response) override {
     const auto model = request->has_model() ? std::optional(request->model()) : std::nullopt;
     const absl::StatusOr<uint64_t> chunks =
-        depot_.cache().Clear(model, [&] { return context->IsCancelled(); });
+        depot_.Clear(model, [&] { return context->IsCancelled(); });
     if (!chunks.ok()) {
       spdlog::error("a clear was not recorded: {}", std::string(chunks.status().message()));
       return ToGrpc(chunks.status());
@@ -128,7 +151,7 @@ class DepotService final : public v1::Depot::Service {
       v1::LookupResponse response;
       KeySpace space;
       if (!request.prompts().empty()) {
-        KVDEPOT_ASSIGN_OR_RETURN(space, KeySpaceOf(request));
+        KVDEPOT_ASSIGN_OR_RETURN(space, FromWire(request.key_space()));
       }
       for (const v1::Prompt& prompt : request.prompts()) {
         KVDEPOT_ASSIGN_OR_RETURN(
@@ -163,7 +186,7 @@ class DepotService final : public v1::Depot::Service {
         std::shared_ptr<Attachment> attachment = depot_.Find(request.start().attachment());
         if (!attachment) return absl::NotFoundError("there is no such attachment");
         KVDEPOT_ASSIGN_OR_RETURN(
-            relay, Relay::Start(depot_.cache(), std::move(attachment), request.start(), direction,
+            relay, Relay::Start(depot_, std::move(attachment), request.start(), direction,
                                 [&](const v1::TransferResponse& next) { stream.Write(next); }));
       }
     }
@@ -181,8 +204,10 @@ class DepotService final : public v1::Depot::Service {
       depot_.cache().leases().Release(start.lease());
       return;
     }
+    const absl::StatusOr<TransferSpec> spec = FromWire(start, direction);
+    if (!spec.ok()) counters->End(Outcome::kFailed, 0);
     const absl::Status status =
-        depot_.cache().Start(*attachment, FromWire(start, direction), std::move(counters));
+        spec.ok() ? depot_.Start(*attachment, *spec, std::move(counters)) : spec.status();
     if (!status.ok()) {
       spdlog::warn("refused a transfer of {}: {}", Quoted(attachment->worker()), status.ToString());
     }

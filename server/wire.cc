@@ -7,7 +7,8 @@
 namespace kvdepot::server {
 namespace {
 
-std::span<const uint32_t> SpanOf(const google::protobuf::RepeatedField<uint32_t>& values) {
+template <typename T>
+std::span<const T> SpanOf(const google::protobuf::RepeatedField<T>& values) {
   return {values.data(), static_cast<size_t>(values.size())};
 }
 
@@ -90,6 +91,18 @@ void DescribeDisk(const Tier::Report& tier, v1::DiskStatus& disk) {
   disk.set_last_error(tier.health.last_error);
 }
 
+void DescribeNames(const Sequences::Usage& usage, v1::NameStatus& names) {
+  const auto& [handoffs, prefixes, conversations] = usage.table.names;
+  names.set_handoffs(handoffs);
+  names.set_prefixes(prefixes);
+  names.set_conversations(conversations);
+  names.set_pinned_bytes(usage.pinned_bytes);
+  names.set_pin_size_bytes(usage.most_pinned_bytes);
+  names.set_expired(usage.table.expired);
+  names.set_evicted(usage.table.evicted);
+  names.set_refused(usage.refused);
+}
+
 }  // namespace
 
 absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<UniqueFd> descriptors) {
@@ -99,6 +112,11 @@ absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<Unique
   spec.replica = FromWire(attach.replica());
   spec.device = attach.device_uuid();
   spec.worker = attach.worker();
+  spec.host_pages = attach.host_pages();
+  if (!v1::Attach::IoBackend_IsValid(attach.io_backend())) {
+    return InvalidArgument("io_backend is not one that this daemon knows");
+  }
+  spec.copy_method = static_cast<CopyStyle::Method>(attach.io_backend());
   for (const v1::Allocation& wire : attach.allocations()) {
     SharedAllocation& allocation = spec.allocations.emplace_back();
     allocation.cuda_ipc_handle = wire.cuda_ipc_handle();
@@ -120,10 +138,20 @@ absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<Unique
   return spec;
 }
 
-absl::StatusOr<KeySpace> KeySpaceOf(const v1::LookupRequest& request) {
-  const auto& spaces = request.key_space();
+absl::StatusOr<KeySpace> FromWire(const google::protobuf::RepeatedPtrField<std::string>& spaces) {
   if (spaces.size() == 1) return KeySpace::Parse(spaces[0]);
   return KeySpace::Join(std::vector<std::string>(spaces.begin(), spaces.end()));
+}
+
+absl::StatusOr<Name> FromWire(const v1::Name& wire) {
+  if (wire.kind() < v1::Name::HANDOFF || wire.kind() > v1::Name::CONVERSATION) {
+    return InvalidArgument("the name has no kind, or one that this daemon does not know");
+  }
+  Name name{.kind = static_cast<Name::Kind>(wire.kind() - v1::Name::HANDOFF),
+            .id = wire.id(),
+            .ttl = std::chrono::milliseconds(wire.ttl_ms())};
+  KVDEPOT_RETURN_IF_ERROR(name.Check());
+  return name;
 }
 
 Prompt FromWire(const v1::Prompt& wire) {
@@ -135,7 +163,7 @@ Prompt FromWire(const v1::Prompt& wire) {
   return prompt;
 }
 
-TransferSpec FromWire(const v1::Start& start, Direction direction) {
+absl::StatusOr<TransferSpec> FromWire(const v1::Start& start, Direction direction) {
   TransferSpec spec{.direction = direction,
                     .prompt = FromWire(start.prompt()),
                     .slots = {},
@@ -144,6 +172,15 @@ TransferSpec FromWire(const v1::Start& start, Direction direction) {
   for (const v1::Slots& slots : start.slots()) {
     spec.slots.push_back(slots.block_ids().empty() ? Slots::PerToken(SpanOf(slots.slot_mapping()))
                                                    : Slots::PerBlock(SpanOf(slots.block_ids())));
+  }
+  if (start.has_name()) {
+    KVDEPOT_ASSIGN_OR_RETURN(spec.name, FromWire(start.name()));
+  }
+  if (start.has_pages()) {
+    const v1::PageCopy& wire = start.pages();
+    PageCopy& copy = spec.pages.emplace(PageCopy{SpanOf(wire.blocks()), SpanOf(wire.pages())});
+    if (wire.has_layer()) copy.layer = wire.layer();
+    if (wire.has_block_quota()) copy.block_quota = wire.block_quota();
   }
   return spec;
 }
@@ -184,6 +221,8 @@ void DescribeDepot(Depot& depot, v1::StatusResponse& status) {
   status.set_unwritten_chunks(unwritten_chunks);
   status.set_disk_only(cache.host_only_stages);
 
+  DescribeNames(depot.sequences().usage(), *status.mutable_names());
+
   for (const Device::Info& info : depot.devices()) {
     v1::DeviceStatus& device = *status.add_devices();
     device.set_name(info.name);
@@ -196,6 +235,7 @@ void DescribeDepot(Depot& depot, v1::StatusResponse& status) {
     row.set_device(attachment->device().info().name);
     row.set_mapped_bytes(attachment->mapped_bytes());
     row.set_transfers(attachment->transfers());
+    if (const auto pages = attachment->host_pages()) row.set_host_page_bytes(pages->bytes());
   }
 }
 

@@ -12,11 +12,12 @@ namespace kvdepot::server {
 // `descriptors` are those that came with the request's ticket.
 absl::StatusOr<AttachSpec> FromWire(const v1::Attach& attach, std::vector<UniqueFd> descriptors);
 
-absl::StatusOr<KeySpace> KeySpaceOf(const v1::LookupRequest& request);
+absl::StatusOr<KeySpace> FromWire(const google::protobuf::RepeatedPtrField<std::string>& spaces);
+absl::StatusOr<Name> FromWire(const v1::Name& wire);
 
 // The results point into the messages.
 Prompt FromWire(const v1::Prompt& wire);
-TransferSpec FromWire(const v1::Start& start, Direction direction);
+absl::StatusOr<TransferSpec> FromWire(const v1::Start& start, Direction direction);
 
 void DescribeDepot(Depot& depot, v1::StatusResponse& status);
 

@@ -16,6 +16,7 @@
 #include "client/blocks/memory.h"
 #include "core/base/basics.h"
 #include "core/keys/prompt.h"
+#include "core/names/name.h"
 
 namespace kvdepot::client {
 
@@ -59,6 +60,9 @@ class BlockManager : Immovable {
     // For each beam's transfer, as in Transfer::Wait().
     std::optional<Duration> timeout = std::nullopt;
     cuda::StreamHandle stream = 0;
+    // Of a handoff or a prefix, which pins it from the swap out to the swap in. Beam n after the
+    // first has the id with "/n" added.
+    std::optional<Name> name = {};
   };
 
   // With `zero`, every new block is zeroed.

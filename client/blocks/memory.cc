@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
-#include "client/shared_buffer.h"
+#include "client/offer.h"
 #include "core/base/status.h"
 
 namespace kvdepot::client {
@@ -42,14 +43,21 @@ void AppendBlock(const Plane& plane, uint32_t cells, uint64_t to, uint64_t from,
 }  // namespace
 
 absl::StatusOr<BlockMemory> BlockMemory::Of(std::span<const Pool> pools,
-                                            std::vector<PoolLayout> layouts,
                                             std::shared_ptr<void> owner) {
-  if (pools.empty() || layouts.size() != pools.size()) {
-    return InvalidArgument("there are ", layouts.size(), " layouts for ", pools.size(), " pools");
+  // Only the offer's layouts are used, so any identity will do whose chunks are whole blocks.
+  Identity identity{.model = "blocks", .chunk_size = 1};
+  for (const Pool& pool : pools) {
+    identity.chunk_size = std::lcm(identity.chunk_size, std::max(pool.block_size, 1U));
   }
+  KVDEPOT_ASSIGN_OR_RETURN(Offer offer, Offer::Of(identity, pools));
   BlockMemory memory;
-  memory.pools_ = std::move(layouts);
+  memory.pools_ = std::move(offer.pools);
+  memory.bases_ = std::move(offer.bases);
+  memory.owners_.assign(offer.buffers.begin(), offer.buffers.end());
   memory.owners_.push_back(std::move(owner));
+  if (const std::string& uuid = offer.attach.device_uuid(); !uuid.empty()) {
+    KVDEPOT_ASSIGN_OR_RETURN(memory.gpu_, cuda::Writer::Create(uuid));
+  }
   for (size_t i = 0; i < pools.size(); ++i) {
     const PoolLayout& layout = memory.pools_[i];
     if (layout.block_size() != memory.block_size()) {
@@ -60,30 +68,22 @@ absl::StatusOr<BlockMemory> BlockMemory::Of(std::span<const Pool> pools,
       return InvalidArgument("pools[", i, "] has a window or is recurrent, but a block manager ",
                              "keeps every token");
     }
-    for (const std::vector<Tensor>& layer : pools[i].layers) {
-      for (const Tensor& tensor : layer) KVDEPOT_RETURN_IF_ERROR(memory.NoteAllocationOf(tensor));
-    }
   }
   return memory;
 }
 
-absl::Status BlockMemory::NoteAllocationOf(const Tensor& tensor) {
-  uint64_t base = 0;
-  if (tensor.on_gpu) {
-    KVDEPOT_ASSIGN_OR_RETURN(const cuda::Export allocation,
-                             cuda::ExportAllocation(reinterpret_cast<uintptr_t>(tensor.data)));
-    base = allocation.base;
-    if (!gpu_) {
-      KVDEPOT_ASSIGN_OR_RETURN(gpu_, cuda::Writer::Create(allocation.device_uuid));
-    }
-  } else {
-    std::shared_ptr<SharedBuffer> buffer = SharedBuffer::Find(tensor.data);
-    if (!buffer) return InvalidArgument("pools has a CPU tensor that is not in a SharedBuffer");
-    base = reinterpret_cast<uintptr_t>(buffer->data());
-    owners_.push_back(std::move(buffer));
-  }
-  if (std::ranges::count(bases_, base) == 0) bases_.push_back(base);
-  return absl::OkStatus();
+bool BlockMemory::IsThatOf(const Offer& offer) const {
+  const auto same_plane = [](const Plane& a, const Plane& b) {
+    return a.allocation == b.allocation && a.offset == b.offset && a.block_stride == b.block_stride;
+  };
+  const auto same_layer = [&](const LayerLayout& a, const LayerLayout& b) {
+    return a.cell_bytes == b.cell_bytes && std::ranges::equal(a.planes, b.planes, same_plane);
+  };
+  return bases_ == offer.bases &&
+         std::ranges::equal(pools_, offer.pools, [&](const PoolLayout& a, const PoolLayout& b) {
+           return a.block_size() == b.block_size() &&
+                  std::ranges::equal(a.layers(), b.layers(), same_layer);
+         });
 }
 
 uint32_t BlockMemory::blocks() const {

@@ -13,6 +13,8 @@
 
 namespace kvdepot::client {
 
+struct Offer;
+
 // A worker's pools as numbered blocks. Block n is block n of every layer of every pool.
 class BlockMemory {
  public:
@@ -30,11 +32,13 @@ class BlockMemory {
     uint64_t operator[](uint32_t block) const { return first + (block * stride); }
   };
 
-  // `layouts` are Offer::pools of an offer of `pools`. `owner` is whatever keeps GPU tensors alive.
-  // The pools must have one block size, and none may have a window or a state.
+  // `owner` is whatever keeps GPU tensors alive. The pools must have one block size, and none may
+  // have a window or a state.
   static absl::StatusOr<BlockMemory> Of(std::span<const Pool> pools,
-                                        std::vector<PoolLayout> layouts,
                                         std::shared_ptr<void> owner = {});
+
+  // Whether `offer` is of just these tensors, in the same order.
+  bool IsThatOf(const Offer& offer) const;
 
   std::span<const PoolLayout> pools() const { return pools_; }
   bool on_gpu() const { return gpu_ != nullptr; }
@@ -51,12 +55,11 @@ class BlockMemory {
  private:
   BlockMemory() = default;
 
-  absl::Status NoteAllocationOf(const Tensor& tensor);
   Addresses AddressesOf(const Plane& plane) const;
   absl::Status Run(std::span<const cuda::Write> writes, cuda::StreamHandle stream) const;
 
   std::vector<PoolLayout> pools_;
-  // Where each allocation begins, in the order that the tensors first use them, as in an Offer.
+  // Where each allocation begins.
   std::vector<uint64_t> bases_;
   std::vector<std::shared_ptr<void>> owners_;
   std::unique_ptr<cuda::Writer> gpu_;

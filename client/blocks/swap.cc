@@ -20,6 +20,18 @@ Prompt PromptOf(const Swap& swap, size_t beam) {
       .tokens = swap.tokens[beam], .salt = swap.salt, .adapter = swap.adapter, .media = swap.media};
 }
 
+std::optional<Name> NameOf(const Swap& swap, size_t beam) {
+  std::optional<Name> name = swap.name;
+  if (name && beam > 0) absl::StrAppend(&name->id, "/", beam);
+  return name;
+}
+
+void ReleaseNames(const Cache& cache, const Swap& swap, size_t beams) {
+  for (size_t beam = 0; beam < beams; ++beam) {
+    if (const auto name = NameOf(swap, beam)) cache.sequences().Release(*name).IgnoreError();
+  }
+}
+
 Request RequestOf(const Swap& swap, const Beams& beams, size_t beam) {
   return {.prompt = PromptOf(swap, beam),
           .slots = {Slots::PerBlock(beams[beam])},
@@ -27,7 +39,7 @@ Request RequestOf(const Swap& swap, const Beams& beams, size_t beam) {
 }
 
 absl::Status Check(const Swap& swap, const Cache& cache, const BlockMemory& memory) {
-  if (cache.layers() != CountSteps(memory.pools()) || cache.on_gpu() != memory.on_gpu()) {
+  if (!memory.IsThatOf(cache.offer())) {
     return InvalidArgument("cache is not attached to the block manager's pools");
   }
   if (swap.tokens.empty() || swap.tokens.size() > kMaxBeams) {
@@ -37,6 +49,10 @@ absl::Status Check(const Swap& swap, const Cache& cache, const BlockMemory& memo
     if (swap.tokens[beam].size() == swap.tokens[0].size()) continue;
     return InvalidArgument("tokens[", beam, "] has ", swap.tokens[beam].size(),
                            " entries, but tokens[0] has ", swap.tokens[0].size());
+  }
+  if (const std::optional<Name> longest = NameOf(swap, swap.tokens.size() - 1)) {
+    if (!longest->pinned()) return InvalidArgument("name must be of a handoff or a prefix");
+    KVDEPOT_RETURN_IF_ERROR(longest->Check());
   }
   return PromptOf(swap, 0).Check();
 }
@@ -63,13 +79,28 @@ absl::Status CheckTokensFit(const Swap& swap, const Beams& beams, uint32_t block
   return absl::OkStatus();
 }
 
+absl::StatusOr<uint32_t> StoreBeam(Cache& cache, const Swap& swap, const Beams& beams,
+                                   size_t beam) {
+  Request request = RequestOf(swap, beams, beam);
+  request.name = NameOf(swap, beam);
+  KVDEPOT_ASSIGN_OR_RETURN(const auto store, cache.Store(request));
+  KVDEPOT_ASSIGN_OR_RETURN(const Transfer::Result result, store->Wait(swap.timeout));
+  if (request.name && result.held_tokens + cache.page_size() <= swap.tokens[beam].size()) {
+    return absl::UnavailableError("no daemon took the sequence, so it was not swapped out");
+  }
+  return result.held_tokens;
+}
+
 absl::StatusOr<std::vector<uint32_t>> StoreBeams(Cache& cache, const Swap& swap,
                                                  const Beams& beams) {
   std::vector<uint32_t> held;
   for (size_t beam = 0; beam < beams.size(); ++beam) {
-    KVDEPOT_ASSIGN_OR_RETURN(const auto store, cache.Store(RequestOf(swap, beams, beam)));
-    KVDEPOT_ASSIGN_OR_RETURN(const Transfer::Result result, store->Wait(swap.timeout));
-    held.push_back(result.held_tokens);
+    const absl::StatusOr<uint32_t> tokens = StoreBeam(cache, swap, beams, beam);
+    if (!tokens.ok()) {
+      ReleaseNames(cache, swap, beam);
+      return tokens.status();
+    }
+    held.push_back(*tokens);
   }
   return held;
 }
@@ -137,6 +168,7 @@ absl::StatusOr<std::vector<uint32_t>> BlockManager::SwapIn(Cache& cache, const S
   const absl::Status zeroed = memory_.Apply(fills, swap.stream);
   absl::StatusOr<std::vector<uint32_t>> in_place =
       zeroed.ok() ? RetrieveBeams(cache, swap, sequence->beams, block_size(), unended) : zeroed;
+  if (in_place.ok()) ReleaseNames(cache, swap, swap.tokens.size());
 
   const std::lock_guard lock(mutex_);
   sequence->swapping = false;

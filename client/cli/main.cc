@@ -5,6 +5,7 @@
 
 #include "client/cli/bench.h"
 #include "client/cli/disk_verify.h"
+#include "client/cli/sequences.h"
 #include "client/cli/status.h"
 #include "core/base/unix_socket.h"
 #include "core/base/version.h"
@@ -31,6 +32,27 @@ int Main(int argc, char** argv) {
   CLI::App* status = app.add_subcommand("status", "Show what the daemon holds and who is attached");
   add_common(status, "The daemon's socket. Default: this user's daemon, else root's");
   status->footer("Exits with 0 once the daemon serves, and with 1 if it does not.");
+
+  NameFilter filter;
+  CLI::App* sequences = app.add_subcommand("sequences", "List named sequences, or release them");
+  add_common(sequences, "The daemon's socket. Default: this user's daemon, else root's");
+  sequences
+      ->add_option_function<std::string>(
+          "--kind", [&](const std::string& kind) { filter.kind = *ParseKind(kind); },
+          "Only this kind")
+      ->check(CLI::IsMember(std::vector<std::string>(Name::kKinds.begin(), Name::kKinds.end())));
+  sequences->add_option("--model", filter.model, "Only this model's");
+  sequences->add_option("--id", filter.id, "Only those with this id");
+  CLI::App* release =
+      sequences->add_subcommand("release", "Forget them, and unpin their KV")->fallthrough();
+  const CLI::Option* all =
+      release->add_flag("--all")->description("Needed to release with no filter");
+  release->callback([&] {
+    if (!filter.kind && !filter.model && !filter.id && all->empty()) {
+      throw CLI::RequiredError("One of --id, --kind, --model and --all");
+    }
+  });
+  sequences->footer("Example: kvdepot sequences release --kind handoff --id req-17");
 
   BenchOptions options;
   CLI::App* bench = app.add_subcommand("bench", "Time the reference workload beside its ceiling");
@@ -69,9 +91,11 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
   options.socket = socket;
-  const absl::Status result = *status   ? PrintStatus(socket, json)
-                              : *verify ? PrintVerify(stores, json)
-                                        : PrintBench(options, json);
+  const absl::Status result = *status      ? PrintStatus(socket, json)
+                              : *release   ? ReleaseSequences(socket, filter, json)
+                              : *sequences ? PrintSequences(socket, filter, json)
+                              : *verify    ? PrintVerify(stores, json)
+                                           : PrintBench(options, json);
   if (result.ok()) return 0;
   std::cerr << "kvdepot: " << result.message() << "\n";
   return kFailed;

@@ -1,10 +1,8 @@
 #include "client/cli/status.h"
 
 #include "absl/strings/str_format.h"
-#include "client/client.h"
-#include "core/base/status.h"
+#include "client/cli/reach.h"
 #include "core/base/text.h"
-#include "core/base/unix_socket.h"
 
 namespace kvdepot::cli {
 namespace {
@@ -47,6 +45,14 @@ void PrintText(const v1::StatusResponse& status) {
                totals.hit_tokens(), totals.asked_tokens(),
                Percent(totals.hit_tokens(), totals.asked_tokens()), totals.disk_hit_tokens());
   absl::PrintF("leases      %d in force, %d expired\n", status.leases(), totals.expired_leases());
+  const v1::NameStatus& names = status.names();
+  absl::PrintF("names       %d handoffs, %d prefixes, %d conversations; %s of %s pinned\n",
+               names.handoffs(), names.prefixes(), names.conversations(),
+               FormatBytes(names.pinned_bytes()), FormatBytes(names.pin_size_bytes()));
+  if (names.expired() + names.evicted() + names.refused() > 0) {
+    absl::PrintF("            %d expired, %d evicted, %d refused\n", names.expired(),
+                 names.evicted(), names.refused());
+  }
   absl::PrintF("stored      %d tokens, %s; %d tokens dropped, %d abandoned\n",
                totals.stored_tokens(), FormatBytes(totals.stored_bytes()), totals.dropped_tokens(),
                totals.abandoned_tokens());
@@ -62,21 +68,19 @@ void PrintText(const v1::StatusResponse& status) {
     absl::PrintF("worker      %s: %s, %s on %s, %d transfers in flight\n", Quoted(worker.worker()),
                  Quoted(worker.model()), FormatBytes(worker.mapped_bytes()), worker.device(),
                  worker.transfers());
+    if (worker.host_page_bytes() == 0) continue;
+    absl::PrintF("            %s of host pages\n", FormatBytes(worker.host_page_bytes()));
   }
 }
 
 }  // namespace
 
 absl::Status PrintStatus(const std::string& socket, bool json) {
-  const std::string path = socket.empty() ? FindSocketPath() : socket;
-  KVDEPOT_ASSIGN_OR_RETURN(const client::Client client,
-                           client::Client::Connect({.socket = path, .log = false}));
-  const absl::StatusOr<v1::StatusResponse> status = client.Status();
-  KVDEPOT_RETURN_IF_ERROR(WithContext(status.status(), "no daemon serves ", path));
+  KVDEPOT_ASSIGN_OR_RETURN(const v1::StatusResponse status, Reach(socket, &client::Client::Status));
   if (json) {
-    absl::PrintF("%s\n", client::ToJson(*status));
+    absl::PrintF("%s\n", client::ToJson(status));
   } else {
-    PrintText(*status);
+    PrintText(status);
   }
   return absl::OkStatus();
 }

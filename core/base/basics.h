@@ -25,6 +25,7 @@ struct TokenRange {
 
   uint32_t size() const { return end - begin; }
   bool empty() const { return begin == end; }
+  bool Overlaps(TokenRange other) const { return begin < other.end && other.begin < end; }
 };
 
 template <typename T>

@@ -29,6 +29,11 @@ inline constexpr size_t kMaxAllocations = 4096;
 inline constexpr size_t kMaxStripsPerLayer = 8192;
 inline constexpr uint64_t kMaxCellBytesPerLayer = kGiB;
 
+inline constexpr uint32_t kMaxHostPages = 1U << 24;
+inline constexpr size_t kMaxIdBytes = kKiB;
+// Keys that one request for events may ask about.
+inline constexpr size_t kMaxProbes = 1U << 16;
+
 // Transfers that one attachment may have in flight.
 inline constexpr uint32_t kMaxTransfers = 1024;
 

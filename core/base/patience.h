@@ -17,8 +17,9 @@ struct Patience {
   template <typename Condition, typename Lock, typename Done>
   bool Wait(Condition& changed, Lock& lock, Done done) const {
     constexpr auto kInterval = std::chrono::milliseconds(50);
-    while (!changed.wait_until(lock, std::min(deadline, Clock::now() + kInterval), done)) {
+    while (!done()) {
       if (Clock::now() >= deadline || (abandoned && abandoned())) return false;
+      changed.wait_until(lock, std::min(deadline, Clock::now() + kInterval), done);
     }
     return true;
   }

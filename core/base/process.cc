@@ -37,6 +37,8 @@ absl::Status OutwaitPredecessor(absl::FunctionRef<absl::Status()> attempt) {
   return status;
 }
 
+std::string NameOfThisProcess() { return absl::StrCat("pid ", getpid()); }
+
 void NameThisThread(const char* name) { pthread_setname_np(pthread_self(), name); }
 
 uint64_t RandomId() {

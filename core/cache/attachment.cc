@@ -7,13 +7,19 @@
 
 namespace kvdepot {
 
-absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(AttachSpec spec, Mover& mover) {
+absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(AttachSpec spec, Mover& mover,
+                                                             PrefixIndex& index) {
   if (spec.worker.size() > kMaxNameBytes) {
     return InvalidArgument("worker is longer than ", kMaxNameBytes, " bytes");
   }
   KVDEPOT_RETURN_IF_ERROR(spec.replica.Check("replica"));
   std::shared_ptr<Attachment> attachment(new Attachment(spec, mover));
   KVDEPOT_RETURN_IF_ERROR(attachment->MapMemory(spec));
+  KVDEPOT_RETURN_IF_ERROR(CheckHostPages(attachment->pools_, spec.host_pages));
+  if (spec.host_pages > 0) {
+    KVDEPOT_ASSIGN_OR_RETURN(attachment->host_pages_,
+                             HostPages::Reserve(index, attachment->pools_, spec.host_pages));
+  }
   if (spec.counter_page.valid()) {
     KVDEPOT_RETURN_IF_ERROR(
         WithContext(attachment->MapCounterPage(spec.counter_page.get()), "counter page"));
@@ -23,10 +29,10 @@ absl::StatusOr<std::shared_ptr<Attachment>> Attachment::Open(AttachSpec spec, Mo
 
 Attachment::Attachment(const AttachSpec& spec, Mover& mover)
     : id_(RandomId()),
-      model_(spec.identity.model),
       worker_(spec.worker),
       save_unfull_chunk_(spec.save_unfull_chunk),
       replica_(spec.replica),
+      copy_method_(spec.copy_method),
       mover_(mover) {}
 
 absl::Status Attachment::MapMemory(const AttachSpec& spec) {
@@ -80,6 +86,7 @@ void Attachment::Close() {
   lock.lock();
   fewer_.wait(lock, [this] { return transfers_ == 0; });
   const std::shared_ptr<CounterPage> page = std::move(page_);
+  host_pages_ = nullptr;
   lock.unlock();
   mappings_.clear();
   if (page) page->state = CounterPage::State::kUnmapped;
@@ -88,6 +95,11 @@ void Attachment::Close() {
 uint32_t Attachment::transfers() const {
   const std::lock_guard lock(mutex_);
   return transfers_;
+}
+
+std::shared_ptr<HostPages> Attachment::host_pages() const {
+  const std::lock_guard lock(mutex_);
+  return host_pages_;
 }
 
 std::shared_ptr<TransferCounters> Attachment::TakeOffer(uint32_t index, uint32_t serial) {
@@ -116,6 +128,7 @@ void Attachment::Start(Transfer transfer) {
     fewer_.notify_all();
     return held_tokens;
   };
+  transfer.style.method = copy_method_;
   mover_.Start(std::move(transfer), this);
 
   lock.lock();

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/base/basics.h"
+#include "core/cache/host_pages.h"
 #include "core/device/device.h"
 #include "core/keys/key_space.h"
 #include "core/layout/family.h"
@@ -31,6 +32,9 @@ struct AttachSpec {
   std::vector<PoolViews> pools;
   // A memfd that holds a CounterPage, if the worker paces its transfers that way.
   UniqueFd counter_page;
+  // How many pages of the host pool it manages itself.
+  uint32_t host_pages = 0;
+  CopyStyle::Method copy_method = CopyStyle::Method::kAuto;
   // For people to read.
   std::string worker;
 };
@@ -40,14 +44,17 @@ struct AttachSpec {
 // Thread-safe. Close() must be called before it is destroyed.
 class Attachment : Immovable {
  public:
-  // Maps the allocations and checks the pools against their true sizes.
-  static absl::StatusOr<std::shared_ptr<Attachment>> Open(AttachSpec spec, Mover& mover);
+  // Maps the allocations and checks the pools against their true sizes. Its host pages are
+  // taken from `index`.
+  static absl::StatusOr<std::shared_ptr<Attachment>> Open(AttachSpec spec, Mover& mover,
+                                                          PrefixIndex& index);
 
-  // Cancels its transfers, waits until their copies have drained, and unmaps the memory.
+  // Cancels its transfers, waits until their copies have drained, and unmaps the memory. Gives
+  // its host pages back.
   void Close();
 
   uint64_t id() const { return id_; }
-  const std::string& model() const { return model_; }
+  const std::string& model() const { return key_space_.model; }
   const std::string& worker() const { return worker_; }
   const Device& device() const { return mover_.device(); }
   const KeySpace& key_space() const { return key_space_; }
@@ -57,6 +64,8 @@ class Attachment : Immovable {
   bool save_unfull_chunk() const { return save_unfull_chunk_; }
   uint64_t mapped_bytes() const { return mapped_bytes_; }
   uint32_t transfers() const;
+  // Null if it has none, or is closed.
+  std::shared_ptr<HostPages> host_pages() const;
 
   // The counters at `index` in the counter page, if the worker still offers `serial` there. The
   // caller must then start a transfer on them, or end them.
@@ -78,10 +87,10 @@ class Attachment : Immovable {
   void AnswerDoorbell(const std::stop_token& stop);
 
   const uint64_t id_;
-  const std::string model_;
   const std::string worker_;
   const bool save_unfull_chunk_;
   const Shard replica_;
+  const CopyStyle::Method copy_method_;
   Mover& mover_;
   KeySpace key_space_;
   std::vector<PoolLayout> pools_;
@@ -97,6 +106,7 @@ class Attachment : Immovable {
   uint32_t starting_ = 0;  // calls of Start() whose transfer the mover may not have yet
   uint32_t transfers_ = 0;
   bool closed_ = false;
+  std::shared_ptr<HostPages> host_pages_;
 };
 
 }  // namespace kvdepot

@@ -4,14 +4,17 @@
 
 namespace kvdepot {
 
-Depot::Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, DeviceOpener open_device)
+Depot::Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, NameLimits names,
+             DeviceOpener open_device)
     : pool_(std::move(pool)),
       cache_(*pool_, std::move(tiers), [this] { ReviewTransfers(); }),
+      sequences_(cache_, names, [this] { ReviewTransfers(); }),
       open_device_(std::move(open_device)) {}
 
 absl::StatusOr<std::shared_ptr<Attachment>> Depot::Attach(AttachSpec spec) {
   KVDEPOT_ASSIGN_OR_RETURN(Mover* const mover, MoverOf(spec.device));
-  KVDEPOT_ASSIGN_OR_RETURN(auto attachment, Attachment::Open(std::move(spec), *mover));
+  KVDEPOT_ASSIGN_OR_RETURN(auto attachment,
+                           Attachment::Open(std::move(spec), *mover, cache_.index()));
   const std::lock_guard lock(mutex_);
   attachments_.emplace(attachment->id(), attachment);
   return attachment;
@@ -27,6 +30,52 @@ std::shared_ptr<Attachment> Depot::Find(uint64_t attachment) const {
   const std::lock_guard lock(mutex_);
   const auto found = attachments_.find(attachment);
   return found == attachments_.end() ? nullptr : found->second;
+}
+
+absl::Status Depot::Start(Attachment& attachment, const TransferSpec& spec,
+                          std::shared_ptr<TransferCounters> counters) {
+  absl::StatusOr<Transfer> transfer = PlanTransfer(attachment, spec);
+  cache_.leases().Release(spec.lease);  // the transfer has pins of its own by now
+  if (transfer.ok()) {
+    transfer->counters = std::move(counters);
+    attachment.Start(*std::move(transfer));
+    return absl::OkStatus();
+  }
+  const absl::Status& status = transfer.status();
+  counters->End(absl::IsResourceExhausted(status) ? Outcome::kNoRoom
+                : absl::IsNotFound(status)        ? Outcome::kNotFound
+                                                  : Outcome::kFailed,
+                0);
+  return absl::IsInvalidArgument(status) ? status : absl::OkStatus();
+}
+
+absl::StatusOr<Transfer> Depot::PlanTransfer(const Attachment& attachment,
+                                             const TransferSpec& spec) {
+  if (spec.pages) {
+    const std::shared_ptr<HostPages> pages = attachment.host_pages();
+    if (!pages) return InvalidArgument("the attachment has no host pages");
+    KVDEPOT_RETURN_IF_ERROR(spec.pages->Check(spec.direction, attachment.pools(), pages->count()));
+    return pages->PlanCopy(attachment.NewPlan(spec.direction), *spec.pages);
+  }
+  KVDEPOT_RETURN_IF_ERROR(spec.prompt.Check());
+  KVDEPOT_RETURN_IF_ERROR(
+      CheckSlots(spec.slots, attachment.pools(), spec.prompt, spec.skip_tokens));
+  const bool store = spec.direction == Direction::kStore;
+  if (spec.name) {
+    return store ? sequences_.PlanStore(attachment, spec, *spec.name)
+                 : sequences_.PlanRetrieve(attachment, spec, *spec.name);
+  }
+  if (!store) {
+    return cache_.PlanRetrieve(attachment, spec, KeyChain(attachment.key_space(), spec.prompt));
+  }
+  return cache_.PlanStore(attachment, spec,
+                          std::make_unique<PendingStore>(cache_.index(), attachment, spec));
+}
+
+absl::StatusOr<uint64_t> Depot::Clear(const std::optional<std::string>& model,
+                                      std::function<bool()> abandoned) {
+  sequences_.Release(NameFilter{.model = model});
+  return cache_.Clear(model, std::move(abandoned));
 }
 
 std::vector<std::shared_ptr<Attachment>> Depot::attachments() const {

@@ -13,6 +13,7 @@
 #include "core/cache/attachment.h"
 #include "core/cache/prefix_cache.h"
 #include "core/device/device.h"
+#include "core/names/sequences.h"
 #include "core/pool/host_pool.h"
 #include "core/transfer/mover.h"
 
@@ -33,7 +34,8 @@ class Depot : Immovable {
     return std::min<uint64_t>(bytes / 8, tiers * 64 * kMiB);
   }
 
-  Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, DeviceOpener open_device);
+  Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, NameLimits names,
+        DeviceOpener open_device);
   ~Depot() { cache_.Stop(); }
 
   // Both may take seconds, and hold up no call but an attach to a device that is not yet open.
@@ -43,18 +45,30 @@ class Depot : Immovable {
   // Null if there is none.
   std::shared_ptr<Attachment> Find(uint64_t attachment) const;
 
+  // Starts a transfer that `counters` pace. They are ended sooner or later whatever it returns;
+  // after an error, at once and with nothing copied.
+  absl::Status Start(Attachment& attachment, const TransferSpec& spec,
+                     std::shared_ptr<TransferCounters> counters);
+
+  // As in PrefixCache. The names go too.
+  absl::StatusOr<uint64_t> Clear(const std::optional<std::string>& model,
+                                 std::function<bool()> abandoned);
+
+  Sequences& sequences() { return sequences_; }
   PrefixCache& cache() { return cache_; }
   const HostPool& pool() const { return *pool_; }
   std::vector<std::shared_ptr<Attachment>> attachments() const;
   std::vector<Device::Info> devices() const;
 
  private:
+  absl::StatusOr<Transfer> PlanTransfer(const Attachment& attachment, const TransferSpec& spec);
   absl::StatusOr<Mover*> MoverOf(const std::string& device);
   Mover* FindMover(const std::string& device) const;
   void ReviewTransfers() const;
 
   const std::unique_ptr<HostPool> pool_;
   PrefixCache cache_;
+  Sequences sequences_;
   const DeviceOpener open_device_;
 
   std::mutex opening_mutex_;  // taken before mutex_

@@ -27,23 +27,41 @@ uint32_t CopySeed(Reservation& reservation, uint32_t first_token, const Family& 
 
 }  // namespace
 
-PendingStore::PendingStore(PrefixIndex& index, Loader& loader, const Attachment& attachment,
-                           const TransferSpec& spec, Plan& plan)
-    : index_(index), attachment_(attachment), chain_(attachment.key_space(), spec.prompt) {
-  const std::span<const Family> families = attachment.families();
-  std::vector<PrefixIndex::Wanted> wanted;
-  wanted.reserve(families.size());
-  for (uint32_t number = 0; number < families.size(); ++number)
-    wanted.push_back(WantedOf(number, spec));
-  std::vector<Reservation> reservations = index.Reserve(wanted);
+PendingStore::PendingStore(PrefixIndex& index, const Attachment& attachment,
+                           const TransferSpec& spec)
+    : index_(index),
+      attachment_(attachment),
+      chain_(attachment.key_space(), spec.prompt),
+      end_(RoundDown(chain_.wanted_tokens(), attachment.key_space().cell_size)) {
+  wanted_.reserve(attachment.families().size());
+  for (uint32_t number = 0; number < attachment.families().size(); ++number) {
+    wanted_.push_back(WantedOf(number, spec));
+  }
+}
+
+std::vector<std::pair<Key, uint64_t>> PendingStore::Footprint() const {
+  std::vector<std::pair<Key, uint64_t>> chunks;
+  for (const PrefixIndex::Wanted& wanted : wanted_) {
+    for (const TokenRange tokens : wanted.chunks) {
+      if (!tokens.Overlaps(wanted.family.need.Before(end_))) continue;
+      chunks.emplace_back(wanted.chain.KeyAt(tokens.end),
+                          PoolPagesFor(ChunkShape::Of(wanted.family.pools, tokens.size())));
+    }
+  }
+  return chunks;
+}
+
+void PendingStore::Reserve(Loader& loader, const TransferSpec& spec, Plan& plan) {
+  const std::span<const Family> families = attachment_.families();
+  std::vector<Reservation> reservations = index_.Reserve(wanted_);
 
   for (uint32_t number = 0; number < families.size(); ++number) {
     const Family& family = families[number];
-    Share& share = shares_.emplace_back(Share{.reservation = std::move(reservations[number]),
-                                              .first_token = wanted[number].first_token});
+    Share& share = shares_->emplace_back(Share{.reservation = std::move(reservations[number]),
+                                               .first_token = wanted_[number].first_token});
     Reservation& reservation = share.reservation;
     if (const Hold::Entry* seed = reservation.seed; seed && seed->fill && Fits(*seed, family)) {
-      share.seed_load = loader.ReadNow({seed, 1}, families, attachment.device());
+      share.seed_load = loader.ReadNow({seed, 1}, families, attachment_.device());
       for (size_t pool = 0; pool < family.pools.size(); ++pool) {
         plan.EndAfter(family.numbers[pool], seed->chunk->extents[pool]);
       }
@@ -64,7 +82,8 @@ PrefixIndex::Wanted PendingStore::WantedOf(uint32_t number, const TransferSpec& 
   const Family& family = attachment_.families()[number];
   const uint32_t cell = CommonCellSize(family.pools);
   // A window's unfull chunk is always kept: its slots may be gone before the chunk is full.
-  const bool unfull = attachment_.save_unfull_chunk() || family.need.kind == Need::Kind::kWindow;
+  const bool unfull =
+      spec.name || attachment_.save_unfull_chunk() || family.need.kind == Need::Kind::kWindow;
   const uint32_t end = RoundDown(chain_.wanted_tokens(), unfull ? cell : space.chunk_size);
   PrefixIndex::Wanted wanted{.chain = chain_.Marked(space.families[number].mark),
                              .chunks = {},
@@ -72,7 +91,7 @@ PrefixIndex::Wanted PendingStore::WantedOf(uint32_t number, const TransferSpec& 
                              .model = TagOfModel(attachment_.model()),
                              .family = family,
                              .family_number = number,
-                             .replica = attachment_.replica()};
+                             .replica = spec.name ? Shard() : attachment_.replica()};
   if (family.need.kind != Need::Kind::kState) {
     wanted.first_token = RoundUp(GivenFrom(family, {wanted.first_token, end}, spec), cell);
     wanted.chunks = ChunksUpTo(end, space.chunk_size);
@@ -90,9 +109,37 @@ PrefixIndex::Wanted PendingStore::WantedOf(uint32_t number, const TransferSpec& 
   return wanted;
 }
 
+bool PendingStore::short_of_room() const {
+  return std::ranges::any_of(*shares_, [](const Share& s) { return s.reservation.short_of_room; });
+}
+
+std::optional<Preview> PendingStore::MakePreview() const {
+  Preview preview{.tokens = end_, .pins = shares_};
+  for (size_t number = 0; number < shares_->size(); ++number) {
+    const Reservation& reservation = (*shares_)[number].reservation;
+    // A seed's bytes come only with the commit.
+    if (reservation.seed != nullptr || reservation.dropped_tokens > 0) return std::nullopt;
+    const TokenRange needed = attachment_.families()[number].need.Before(end_);
+    uint32_t reach = needed.begin;
+    for (const Hold::Entry& entry : reservation.hold.entries()) {
+      if (!entry.tokens.Overlaps(needed)) continue;
+      if (entry.tokens.begin > reach) return std::nullopt;
+      // A chunk follows its seed, which is not needed.
+      if (reach > needed.begin && preview.entries.back().tokens.begin == entry.tokens.begin) {
+        preview.entries.pop_back();
+      }
+      reach = entry.tokens.end;
+      preview.entries.push_back(entry);
+    }
+    if (reach < needed.end) return std::nullopt;
+  }
+  std::ranges::stable_sort(preview.entries, {}, [](const auto& e) { return e.tokens.begin; });
+  return preview;
+}
+
 uint64_t PendingStore::fresh_tokens() const {
   uint64_t tokens = 0;
-  for (const Share& share : shares_) {
+  for (const Share& share : *shares_) {
     for (const Hold::Entry& entry : share.reservation.fresh) tokens += entry.tokens.size();
   }
   return tokens;
@@ -100,27 +147,28 @@ uint64_t PendingStore::fresh_tokens() const {
 
 uint64_t PendingStore::dropped_tokens() const {
   uint64_t tokens = 0;
-  for (const Share& share : shares_) tokens += share.reservation.dropped_tokens;
+  for (const Share& share : *shares_) tokens += share.reservation.dropped_tokens;
   return tokens;
 }
 
 PendingStore::Committed PendingStore::Commit(WriteBehind& write_behind) {
-  Committed committed;
-  for (size_t number = 0; number < shares_.size(); ++number) {
+  uint64_t stored_tokens = 0;
+  uint64_t dropped_tokens = 0;
+  for (size_t number = 0; number < shares_->size(); ++number) {
     const Family& family = attachment_.families()[number];
-    Share& share = shares_[number];
+    Share& share = (*shares_)[number];
     if (share.reservation.seed != nullptr) {
-      committed.dropped_tokens += CopySeed(share.reservation, share.first_token, family);
+      dropped_tokens += CopySeed(share.reservation, share.first_token, family);
     }
-    committed.stored_tokens += index_.Commit(share.reservation);
+    stored_tokens += index_.Commit(share.reservation);
     write_behind.Add(share.reservation.hold.entries(), family);
   }
   // This match lets go after the reservations do, so the whole prefix ends up in order of use, with
   // any chunks that other stores have added to it meanwhile.
-  const Hold held = index_.Match(attachment_.key_space(), chain_);
-  shares_.clear();
-  committed.held_tokens = held.tokens();
-  return committed;
+  Hold held = index_.Match(attachment_.key_space(), chain_);
+  shares_ = nullptr;
+  return {
+      .stored_tokens = stored_tokens, .dropped_tokens = dropped_tokens, .held = std::move(held)};
 }
 
 }  // namespace kvdepot

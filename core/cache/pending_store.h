@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/base/basics.h"
@@ -13,13 +15,32 @@
 
 namespace kvdepot {
 
+// What a retrieve may read of a store that is still in progress, which it keeps in place.
+struct Preview {
+  uint32_t tokens = 0;
+  // All that a hit of so many tokens needs, in order.
+  std::vector<Hold::Entry> entries = {};
+  std::shared_ptr<const void> pins = {};
+};
+
 // A store from its start to its commit: the room for each family's new chunks. Destroying it
 // uncommitted gives the room back. Must not outlive the attachment.
 class PendingStore : Immovable {
  public:
-  // Adds to `plan` what is to be copied. `spec` must have been checked.
-  PendingStore(PrefixIndex& index, Loader& loader, const Attachment& attachment,
-               const TransferSpec& spec, Plan& plan);
+  // `spec` must have been checked. A store by name takes every token, whatever the attachment says
+  // of unfull chunks and replicas.
+  PendingStore(PrefixIndex& index, const Attachment& attachment, const TransferSpec& spec);
+
+  const KeyChain& chain() const { return chain_; }
+  // The chunks that a hit of all its tokens would have, and their pages.
+  std::vector<std::pair<Key, uint64_t>> Footprint() const;
+
+  // Takes the room, and adds to `plan` what is to be copied. All that follows needs this first.
+  void Reserve(Loader& loader, const TransferSpec& spec, Plan& plan);
+
+  bool short_of_room() const;
+  // None unless all of a hit will be in place as the layers land.
+  std::optional<Preview> MakePreview() const;
 
   // From the first token that is copied to the last.
   TokenRange copied() const { return copied_; }
@@ -28,11 +49,11 @@ class PendingStore : Immovable {
   uint64_t dropped_tokens() const;
 
   struct Committed {
-    uint64_t stored_tokens = 0;
+    uint64_t stored_tokens;
     // Of chunks whose start could not be read from a lower tier.
-    uint64_t dropped_tokens = 0;
-    // The prompt's leading tokens that the cache now holds for this worker.
-    uint32_t held_tokens = 0;
+    uint64_t dropped_tokens;
+    // What the cache now holds of the prompt for this worker.
+    Hold held;
   };
   // Once, after the plan is done.
   Committed Commit(WriteBehind& write_behind);
@@ -49,8 +70,12 @@ class PendingStore : Immovable {
   PrefixIndex& index_;
   const Attachment& attachment_;
   const KeyChain chain_;
+  // The tokens of a hit on all of it.
+  const uint32_t end_;
   TokenRange copied_;
-  std::vector<Share> shares_;  // one for each family
+  // One for each family.
+  std::vector<PrefixIndex::Wanted> wanted_;
+  std::shared_ptr<std::vector<Share>> shares_ = std::make_shared<std::vector<Share>>();
 };
 
 }  // namespace kvdepot

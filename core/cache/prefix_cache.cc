@@ -6,7 +6,6 @@
 
 #include "core/base/status.h"
 #include "core/cache/parts.h"
-#include "core/cache/pending_store.h"
 
 namespace kvdepot {
 namespace {
@@ -57,7 +56,9 @@ PrefixCache::PrefixCache(HostPool& pool, TierOptions tiers, std::function<void()
                                 .changed = [this] { write_behind_.NoteHealth(); }}),
       index_(pool, tiers_),
       loader_(pool, tiers_, std::move(wake)),
-      write_behind_(pool, index_, tiers_) {}
+      write_behind_(pool, index_, tiers_) {
+  index_.Announce(events_);
+}
 
 absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, const Prompt& prompt,
                                                      LeaseTable::Owner& owner,
@@ -85,51 +86,40 @@ absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, cons
   return hit;
 }
 
-absl::Status PrefixCache::Start(Attachment& attachment, const TransferSpec& spec,
-                                std::shared_ptr<TransferCounters> counters) {
-  absl::Status status = spec.prompt.Check();
-  if (status.ok())
-    status = CheckSlots(spec.slots, attachment.pools(), spec.prompt, spec.skip_tokens);
-  if (!status.ok()) {
-    leases_.Release(spec.lease);
-    counters->End(Outcome::kFailed, 0);
-    return status;
-  }
-  Transfer transfer = spec.direction == Direction::kStore ? PlanStore(attachment, spec)
-                                                          : PlanRetrieve(attachment, spec);
-  leases_.Release(spec.lease);  // the transfer has pins of its own by now
-  transfer.counters = std::move(counters);
-  attachment.Start(std::move(transfer));
-  return absl::OkStatus();
-}
-
-Transfer PrefixCache::PlanStore(const Attachment& attachment, const TransferSpec& spec) {
+Transfer PrefixCache::PlanStore(const Attachment& attachment, const TransferSpec& spec,
+                                std::unique_ptr<PendingStore> store, StoreEnded ended) {
   Transfer transfer{.plan = attachment.NewPlan(spec.direction), .tokens = {}, .settle = {}};
-  auto store = std::make_unique<PendingStore>(index_, loader_, attachment, spec, transfer.plan);
+  store->Reserve(loader_, spec, transfer.plan);
   dropped_tokens_ += store->dropped_tokens();
   transfer.tokens = store->copied();
-  transfer.settle = [this, store = std::move(store),
-                     bytes = transfer.plan.bytes()](Outcome outcome) -> uint32_t {
+  transfer.settle = [this, store = std::move(store), ended = std::move(ended),
+                     bytes = transfer.plan.bytes()](Outcome outcome) mutable -> uint32_t {
     if (outcome != Outcome::kDone) {
       abandoned_tokens_ += store->fresh_tokens();
+      if (ended) ended(std::nullopt);
       return 0;
     }
-    const PendingStore::Committed committed = store->Commit(write_behind_);
+    PendingStore::Committed committed = store->Commit(write_behind_);
     stored_tokens_ += committed.stored_tokens;
     dropped_tokens_ += committed.dropped_tokens;
     stored_bytes_ += bytes;
-    return committed.held_tokens;
+    const uint32_t held_tokens = committed.held.tokens();
+    if (ended) ended(std::move(committed.held));
+    return held_tokens;
   };
   return transfer;
 }
 
-Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferSpec& spec) {
+Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferSpec& spec,
+                                   const KeyChain& chain, const Preview* preview) {
   const KeySpace& space = attachment.key_space();
   const std::span<const Family> families = attachment.families();
   // No pool can move part of a cell.
   const uint32_t first_token = RoundUp(spec.skip_tokens, space.cell_size);
-  Promise promise{.hold =
-                      index_.Match(space, KeyChain(space, spec.prompt), IntakeFrom(first_token))};
+  const PrefixIndex::Intake intake = IntakeFrom(first_token);
+  const uint32_t most = RoundDown(chain.wanted_tokens(), space.cell_size);
+  Promise promise{.hold = preview != nullptr ? index_.Share(preview->entries, most, space, intake)
+                                             : index_.Match(space, chain, intake)};
   const TokenRange tokens{.begin = std::min(first_token, promise.hold.tokens()),
                           .end = promise.hold.tokens()};
   const std::vector<Hold::Entry> sources = Sources(promise.hold, families, tokens, spec);

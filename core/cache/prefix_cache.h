@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "core/base/basics.h"
 #include "core/cache/attachment.h"
+#include "core/cache/pending_store.h"
 #include "core/cache/transfer_spec.h"
 #include "core/index/lease_table.h"
 #include "core/index/prefix_index.h"
@@ -58,10 +59,15 @@ class PrefixCache : Immovable {
   absl::StatusOr<Hit> Lookup(const KeySpace& space, const Prompt& prompt, LeaseTable::Owner& owner,
                              LookupOptions options);
 
-  // Starts a transfer that `counters` pace. They are ended sooner or later whatever it returns;
-  // after an error, at once and with nothing copied.
-  absl::Status Start(Attachment& attachment, const TransferSpec& spec,
-                     std::shared_ptr<TransferCounters> counters);
+  // Each of these needs a `spec` that has been checked.
+  //
+  // `ended` is told what the cache holds once the store is committed, or that it never will be.
+  using StoreEnded = absl::AnyInvocable<void(std::optional<Hold>)>;
+  Transfer PlanStore(const Attachment& attachment, const TransferSpec& spec,
+                     std::unique_ptr<PendingStore> store, StoreEnded ended = nullptr);
+  // Copies what is held of `chain`, or what `preview` has of it.
+  Transfer PlanRetrieve(const Attachment& attachment, const TransferSpec& spec,
+                        const KeyChain& chain, const Preview* preview = nullptr);
 
   // Forgets what one model, or every model, has stored or is storing. Returns the chunks dropped,
   // once that would outlast a crash. After an error they are gone only until a restart.
@@ -79,14 +85,15 @@ class PrefixCache : Immovable {
   // Ends the threads that serve the lower tiers, and with them the calls of `wake`.
   void Stop();
 
+  PrefixIndex& index() { return index_; }
+  ChunkEvents& events() { return events_; }
   LeaseTable& leases() { return leases_; }
   Usage usage() const;
 
  private:
-  Transfer PlanStore(const Attachment& attachment, const TransferSpec& spec);
-  Transfer PlanRetrieve(const Attachment& attachment, const TransferSpec& spec);
   PrefixIndex::Intake IntakeFrom(uint32_t first_token) const;
 
+  ChunkEvents events_;
   Tiers tiers_;
   PrefixIndex index_;
   Loader loader_;

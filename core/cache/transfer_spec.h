@@ -1,11 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/base/basics.h"
 #include "core/keys/prompt.h"
+#include "core/layout/page_copy.h"
 #include "core/layout/slots.h"
+#include "core/names/name.h"
 
 namespace kvdepot {
 
@@ -19,6 +22,10 @@ struct TransferSpec {
   uint32_t skip_tokens = 0;
   // A lease that the transfer takes over, or 0.
   uint64_t lease = 0;
+  // It must have been checked.
+  std::optional<Name> name = {};
+  // If set, it stands in for all but the direction.
+  std::optional<PageCopy> pages = {};
 };
 
 }  // namespace kvdepot

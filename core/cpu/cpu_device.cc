@@ -33,7 +33,7 @@ class CpuStream final : public CopyStream {
     sched_setscheduler(0, SCHED_BATCH, &none);
   }
 
-  void Submit(Direction direction, std::span<const Piece> pieces) override {
+  void Submit(Direction direction, std::span<const Piece> pieces, CopyStyle /*style*/) override {
     CopyPieces(direction, pieces);
   }
 

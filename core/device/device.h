@@ -41,6 +41,14 @@ class Mapping : Immovable {
   virtual uint64_t bytes() const = 0;
 };
 
+// How a worker wants its pieces copied on a GPU. The CPU has one way.
+struct CopyStyle {
+  enum class Method : uint8_t { kAuto, kDma, kKernel };
+  Method method = Method::kAuto;
+  // The most thread blocks that the kernel may take.
+  uint32_t block_quota = UINT32_MAX;
+};
+
 // Copies batches of pieces, a batch after a batch. Used by one thread.
 class CopyStream : Immovable {
  public:
@@ -50,7 +58,7 @@ class CopyStream : Immovable {
   virtual void EnterThread() = 0;
 
   // Starts a batch, whose pieces may be copied in any order.
-  virtual void Submit(Direction direction, std::span<const Piece> pieces) = 0;
+  virtual void Submit(Direction direction, std::span<const Piece> pieces, CopyStyle style) = 0;
 
   // Waits for the oldest batch not yet waited for. Whatever it returns, that batch will touch no
   // more memory; if OK, the worker sees what it wrote.

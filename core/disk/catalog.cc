@@ -70,6 +70,16 @@ void Catalog::Unpin(Record& record) {
   Release(record);
 }
 
+bool Catalog::Has(const Key& key) const {
+  const std::lock_guard lock(mutex_);
+  return table_.Find(key) != nullptr;
+}
+
+void Catalog::Announce(ChunkEvents& events) {
+  const std::lock_guard lock(mutex_);
+  table_.Announce(events, ChunkEvent::Tier::kDisk);
+}
+
 void Catalog::List(Record& record) {
   const std::lock_guard lock(mutex_);
   if (table_.Find(record.name.key) != nullptr) return;

@@ -22,7 +22,7 @@ namespace kvdepot::disk {
 // again. With data synced before its entry, the index file thus never names bytes that are not
 // there, however the daemon or the machine stops.
 //
-// Thread-safe. Does no I/O, and takes no other lock.
+// Thread-safe. Does no I/O, and takes no other lock but that of the events.
 class Catalog : Immovable {
  public:
   // `records` go from the oldest to the newest. `free` has the rest of the data file's pages.
@@ -36,6 +36,10 @@ class Catalog : Immovable {
   // ahead without a sync, and gives the allocator runs to choose from.
   Record* Reserve(const ChunkName& name, const ChunkShape& shape, uint64_t slack_pages);
   void Unpin(Record& record);
+
+  // As in Backend.
+  bool Has(const Key& key) const;
+  void Announce(ChunkEvents& events);
 
   // Unless its key is listed already.
   void List(Record& record);

@@ -85,6 +85,9 @@ class Disk final : public Backend {
     return Own(catalog_.FindLongestUnfull(chain, index, least_tokens));
   }
 
+  bool Has(const Key& key) const override { return catalog_.Has(key); }
+  void Announce(ChunkEvents& events) override { catalog_.Announce(events); }
+
   bool Accepts(const ChunkShape& shape) const override {
     const uint64_t pages = PagesFor(shape);
     return pages < limits_.data_pages && pages * kPageBytes <= BudgetLeft();

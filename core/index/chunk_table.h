@@ -8,6 +8,7 @@
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
+#include "core/index/chunk_events.h"
 #include "core/index/lru.h"
 #include "core/keys/chunk_name.h"
 #include "core/keys/key_chain.h"
@@ -34,6 +35,12 @@ struct Listing {
 template <typename Chunk>
 class ChunkTable {
  public:
+  // From now on, tells `events` of each chunk that is listed or unlisted.
+  void Announce(ChunkEvents& events, ChunkEvent::Tier tier) {
+    events_ = &events;
+    tier_ = tier;
+  }
+
   // Null if none is listed.
   Chunk* Find(const Key& key) const {
     const auto found = chunks_.find(key);
@@ -86,6 +93,7 @@ class ChunkTable {
     const ChunkName& name = chunk.name;
     chunk.listing.listed = true;
     chunks_.emplace(name.key, &chunk);
+    if (events_ != nullptr) events_->Publish({.key = name.key, .tier = tier_, .held = true});
     if (name.unfull_under != 0) ++unfull_lengths_[{name.unfull_under, name.tokens}];
   }
 
@@ -94,6 +102,7 @@ class ChunkTable {
     const ChunkName& name = chunk.name;
     chunk.listing.listed = false;
     chunks_.erase(name.key);
+    if (events_ != nullptr) events_->Publish({.key = name.key, .tier = tier_, .held = false});
     if (name.unfull_under == 0) return;
     const auto length = unfull_lengths_.find({name.unfull_under, name.tokens});
     if (--length->second == 0) unfull_lengths_.erase(length);
@@ -110,6 +119,8 @@ class ChunkTable {
   absl::btree_map<std::pair<uint64_t, uint32_t>, uint32_t> unfull_lengths_;
   Lru<Chunk> lru_;
   uint64_t pinned_ = 0;
+  ChunkEvents* events_ = nullptr;
+  ChunkEvent::Tier tier_ = {};
 };
 
 }  // namespace kvdepot

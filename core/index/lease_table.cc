@@ -9,19 +9,19 @@ LeaseTable::Owner::~Owner() {
   while (!leases_.empty()) table_.Erase(*leases_.begin());
 }
 
-LeaseTable::LeaseTable() : expirer_([this](const std::stop_token& stop) { Expire(stop); }) {}
+LeaseTable::LeaseTable()
+    : expiries_("expire leases", mutex_, [this](uint64_t id) {
+        ++expired_leases_;
+        Erase(id);
+      }) {}
 
 uint64_t LeaseTable::Grant(Owner& owner, std::shared_ptr<const void> held, Duration lifetime) {
   const uint64_t id = RandomId();
   const Deadline expiry = Clock::now() + lifetime;
   const std::lock_guard lock(mutex_);
   leases_.emplace(id, Lease{.held = std::move(held), .owner = &owner, .expiry = expiry});
-  by_expiry_.emplace(expiry, id);
+  expiries_.Add(expiry, id);
   owner.leases_.insert(id);
-  if (expiry < alarm_) {
-    alarm_ = expiry;
-    sooner_expiry_.notify_one();
-  }
   return id;
 }
 
@@ -35,23 +35,10 @@ LeaseTable::Usage LeaseTable::usage() const {
   return {.leases = leases_.size(), .expired_leases = expired_leases_};
 }
 
-void LeaseTable::Expire(const std::stop_token& stop) {
-  NameThisThread("expire leases");
-  std::unique_lock lock(mutex_);
-  while (!stop.stop_requested()) {
-    for (; !by_expiry_.empty() && by_expiry_.begin()->first <= Clock::now(); ++expired_leases_) {
-      Erase(by_expiry_.begin()->second);
-    }
-    const Deadline alarm = alarm_ =
-        by_expiry_.empty() ? Deadline::max() : by_expiry_.begin()->first;
-    sooner_expiry_.wait_until(lock, stop, alarm, [&] { return alarm_ < alarm; });
-  }
-}
-
 void LeaseTable::Erase(uint64_t id) {
   const auto lease = leases_.find(id);
   if (lease == leases_.end()) return;
-  by_expiry_.erase({lease->second.expiry, id});
+  expiries_.Remove(lease->second.expiry, id);
   lease->second.owner->leases_.erase(id);
   leases_.erase(lease);
 }

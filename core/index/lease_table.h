@@ -1,15 +1,13 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <set>
-#include <thread>
-#include <utility>
 
 #include "core/base/basics.h"
+#include "core/base/timetable.h"
 
 namespace kvdepot {
 
@@ -54,16 +52,12 @@ class LeaseTable : Immovable {
     Deadline expiry;
   };
 
-  void Expire(const std::stop_token& stop);
   void Erase(uint64_t id);  // needs the lock
 
   mutable std::mutex mutex_;
-  std::condition_variable_any sooner_expiry_;
   std::map<uint64_t, Lease> leases_;
-  std::set<std::pair<Deadline, uint64_t>> by_expiry_;
-  Deadline alarm_ = Deadline::max();  // when the expirer wakes by itself
   uint64_t expired_leases_ = 0;
-  std::jthread expirer_;
+  Timetable expiries_;
 };
 
 }  // namespace kvdepot

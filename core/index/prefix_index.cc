@@ -13,31 +13,17 @@ TokenRange RangeOf(const KeyChain& chain, uint32_t index, uint32_t tokens) {
   return {.begin = index * chain.chunk_size(), .end = (index * chain.chunk_size()) + tokens};
 }
 
-// A chunk or a snapshot has the key of the prefix that it ends.
-Key KeyOf(const KeyChain& chain, TokenRange tokens) {
-  const uint32_t index = tokens.begin / chain.chunk_size();
-  return chain.KeyOf(index, tokens.end - (index * chain.chunk_size()));
-}
-
 ChunkName NameOf(const PrefixIndex::Wanted& wanted, TokenRange tokens) {
   const KeyChain& chain = wanted.chain;
   const bool unfull =
       tokens.size() < chain.chunk_size() && wanted.family.need.kind != Need::Kind::kState;
-  return {.key = KeyOf(chain, tokens),
+  return {.key = chain.KeyAt(tokens.end),
           .model = wanted.model,
           .unfull_under = unfull ? UnfullUnder(chain.parent(tokens.begin / chain.chunk_size())) : 0,
           .tokens = tokens.size()};
 }
 
 bool NeedsPrefix(const KeySpace::Family& family) { return family.need.kind == Need::Kind::kPrefix; }
-
-uint64_t PagesFor(const ChunkShape& shape) {
-  uint64_t pages = 0;
-  for (uint32_t pool = 0; pool < shape.pools(); ++pool) {
-    pages += HostPool::PagesFor(shape.ExtentBytes(pool));
-  }
-  return pages;
-}
 
 uint64_t PagesFor(const Family& family, TokenRange tokens) {
   uint64_t pages = 0;
@@ -51,6 +37,14 @@ uint64_t PagesFor(const Family& family, TokenRange tokens) {
 uint64_t PagesLeftToStores(const HostPool& pool) { return pool.chunk_pages() / 4; }
 
 }  // namespace
+
+uint64_t PoolPagesFor(const ChunkShape& shape) {
+  uint64_t pages = 0;
+  for (uint32_t pool = 0; pool < shape.pools(); ++pool) {
+    pages += HostPool::PagesFor(shape.ExtentBytes(pool));
+  }
+  return pages;
+}
 
 Hold::~Hold() {
   if (entries_.empty()) return;
@@ -106,6 +100,32 @@ Hold PrefixIndex::Match(const KeySpace& space, const KeyChain& chain,
   return hold;
 }
 
+Hold PrefixIndex::Share(std::span<const Hold::Entry> entries, uint32_t tokens,
+                        const KeySpace& space, const Intake& intake) {
+  Hold hold(*this);
+  hold.entries_.assign(entries.begin(), entries.end());
+  const std::lock_guard lock(mutex_);
+  for (Hold::Entry& entry : hold.entries_) {
+    if (entry.chunk == nullptr) entry.chunk = Find(entry.name().key);
+    Pin(entry);
+  }
+  Cut(hold, tokens);
+  TakeIn(hold, space, intake);
+  return hold;
+}
+
+std::optional<Extents> PrefixIndex::SetAside(std::span<const uint64_t> bytes) {
+  uint64_t pages = 0;
+  for (const uint64_t one : bytes) pages += HostPool::PagesFor(one);
+  const std::lock_guard lock(mutex_);
+  if (!MakeRoom(pages, /*spared_pages=*/0)) return std::nullopt;
+  Extents extents;
+  for (const uint64_t one : bytes) {
+    if (extents.emplace_back(pool_.Allocate(one)) == nullptr) return std::nullopt;
+  }
+  return extents;
+}
+
 // Adds the chunks that have `tokens`, up to the first gap. Returns where the last of them ends.
 uint32_t PrefixIndex::PinChunks(Hold& hold, uint32_t family, const KeyChain& chain,
                                 TokenRange tokens) {
@@ -139,14 +159,14 @@ void PrefixIndex::TakeIn(Hold& hold, const KeySpace& space, const Intake& intake
       if (!entry.saved || entry.tokens.end <= intake.first_token) continue;
       const ChunkShape& shape = entry.saved.chunk->shape();
       if (FitsStaging(shape) != stageable) continue;
-      if (entry.chunk == nullptr &&
-          pool_.free_pages() + table_.lru().pages() >= PagesFor(shape) + PagesLeftToStores(pool_)) {
+      if (entry.chunk == nullptr && pool_.free_pages() + table_.lru().pages() >=
+                                        PoolPagesFor(shape) + PagesLeftToStores(pool_)) {
         StartFill(entry, intake.spared_pages);
       }
       if (entry.chunk != nullptr) {
         entry.chunk->passing |= intake.passing;
       } else if (!stageable) {
-        Cut(hold, std::ranges::all_of(space.families, NeedsPrefix) ? entry.tokens.begin : 0);
+        Cut(hold, space.all_prefix() ? entry.tokens.begin : 0);
       }
     }
   }
@@ -236,6 +256,7 @@ void PrefixIndex::Allocate(const Wanted& wanted, TokenRange kept, Reservation& r
     if (entry.chunk != nullptr) {
       reservation.fresh.push_back(entry);
     } else {
+      reservation.short_of_room = true;
       reservation.dropped_tokens += tokens.end - std::max(tokens.begin, wanted.first_token);
     }
   }
@@ -297,6 +318,22 @@ uint64_t PrefixIndex::Clear(std::optional<ModelTag> model) {
   return in_host.size() + only_below;
 }
 
+void PrefixIndex::Announce(ChunkEvents& events) {
+  const std::lock_guard lock(mutex_);
+  table_.Announce(events, ChunkEvent::Tier::kHost);
+  for (Tier& tier : tiers_) tier.backend().Announce(events);
+}
+
+void PrefixIndex::Probe(const Key& key, std::vector<ChunkEvent>& events) const {
+  const std::lock_guard lock(mutex_);
+  if (table_.Find(key) != nullptr) {
+    events.push_back({.key = key, .tier = ChunkEvent::Tier::kHost, .held = true});
+  }
+  if (std::ranges::any_of(tiers_, [&](Tier& tier) { return tier.backend().Has(key); })) {
+    events.push_back({.key = key, .tier = ChunkEvent::Tier::kDisk, .held = true});
+  }
+}
+
 PrefixIndex::Usage PrefixIndex::usage() const {
   const std::lock_guard lock(mutex_);
   return {.chunks = table_.listed(),
@@ -318,7 +355,7 @@ bool PrefixIndex::NoteFill(Chunk& chunk) {
 }
 
 Hold::Entry PrefixIndex::FindEntry(const KeyChain& chain, TokenRange tokens) {
-  const Key key = KeyOf(chain, tokens);
+  const Key key = chain.KeyAt(tokens.end);
   return {
       .tokens = tokens, .chunk = Find(key), .saved = IfReadable(tiers_.Find(key), tokens.size())};
 }
@@ -352,7 +389,7 @@ Hold::Entry PrefixIndex::FindLongestUnfull(const KeyChain& chain, uint32_t index
 Saved PrefixIndex::IfReadable(Saved saved, uint32_t tokens) const {
   if (!saved || saved.chunk->name().tokens != tokens) return {};
   const ChunkShape& shape = saved.chunk->shape();
-  if (FitsStaging(shape) || PagesFor(shape) + PagesLeftToStores(pool_) <= pool_.chunk_pages()) {
+  if (FitsStaging(shape) || PoolPagesFor(shape) + PagesLeftToStores(pool_) <= pool_.chunk_pages()) {
     return saved;
   }
   return {};
@@ -373,17 +410,19 @@ bool PrefixIndex::StartFill(Hold::Entry& entry, uint64_t spared_pages) {
   return true;
 }
 
-// Pinned and unlisted, or null.
-Chunk* PrefixIndex::NewChunk(const ChunkName& name, const ChunkShape& shape,
-                             uint64_t spared_pages) {
-  const uint64_t pages = PagesFor(shape);
+bool PrefixIndex::MakeRoom(uint64_t pages, uint64_t spared_pages) {
   const Lru<Chunk>& lru = table_.lru();
-  if (pool_.free_pages() + lru.pages() - std::min(lru.pages(), spared_pages) < pages) {
-    return nullptr;
-  }
+  if (pool_.free_pages() + lru.pages() - std::min(lru.pages(), spared_pages) < pages) return false;
   for (; pool_.free_pages() < pages && lru.victim() != nullptr; ++evicted_chunks_) {
     Drop(*lru.victim());
   }
+  return true;
+}
+
+// Pinned and unlisted, or null.
+Chunk* PrefixIndex::NewChunk(const ChunkName& name, const ChunkShape& shape,
+                             uint64_t spared_pages) {
+  if (!MakeRoom(PoolPagesFor(shape), spared_pages)) return nullptr;
   auto chunk = std::make_unique<Chunk>(Chunk{.name = name});
   for (uint32_t pool = 0; pool < shape.pools(); ++pool) {
     chunk->extents.push_back(pool_.Allocate(shape.ExtentBytes(pool)));

@@ -20,6 +20,9 @@ namespace kvdepot {
 
 class PrefixIndex;
 
+// What a chunk takes in the host pool.
+uint64_t PoolPagesFor(const ChunkShape& shape);
+
 // Pins chunks of one prompt, in order and in every tier, until it is destroyed.
 //
 // They are let go last to first, so that a tail is always evicted before its head, without which
@@ -71,6 +74,8 @@ struct Reservation {
   const Hold::Entry* seed = nullptr;
   // Tokens that were not held and got no room.
   uint32_t dropped_tokens = 0;
+  // If not, they were dropped because their chunk's skipped start is not held.
+  bool short_of_room = false;
   uint64_t clears_before = 0;
 };
 
@@ -133,6 +138,14 @@ class PrefixIndex : Immovable {
   Hold Match(const KeySpace& space, const KeyChain& chain,
              std::optional<Intake> intake = std::nullopt);
 
+  // As Match(), but of the chunks of other holds, which cover `tokens` and may still be reserved.
+  Hold Share(std::span<const Hold::Entry> entries, uint32_t tokens, const KeySpace& space,
+             const Intake& intake);
+
+  // Memory that is no chunk's, for which it evicts. None, with nothing evicted, if too
+  // much is in use.
+  std::optional<Extents> SetAside(std::span<const uint64_t> bytes);
+
   // For each family, reserves the chunks that reach past its first token and are not held. Short of
   // room, only those that the longest hit which fits would need. Never waits for room.
   std::vector<Reservation> Reserve(std::span<const Wanted> families);
@@ -155,6 +168,11 @@ class PrefixIndex : Immovable {
   // use stay readable for their holders.
   uint64_t Clear(std::optional<ModelTag> model);
 
+  // From now on, tells `events` of each chunk that comes to a tier or goes from it.
+  void Announce(ChunkEvents& events);
+  // Adds an event for each tier that has `key`. That is no use of the chunk.
+  void Probe(const Key& key, std::vector<ChunkEvent>& events) const;
+
   Usage usage() const;
 
  private:
@@ -174,6 +192,7 @@ class PrefixIndex : Immovable {
   Reservation PinHeld(const Wanted& wanted);
   void Allocate(const Wanted& wanted, TokenRange kept, Reservation& reservation);
   bool StartFill(Hold::Entry& entry, uint64_t spared_pages);
+  bool MakeRoom(uint64_t pages, uint64_t spared_pages);
   Chunk* NewChunk(const ChunkName& name, const ChunkShape& shape, uint64_t spared_pages);
   void Pin(Hold::Entry& entry);
   void Unpin(Hold::Entry& entry);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -26,6 +27,15 @@ class KeyChain {
     return marked;
   }
 
+  // The same prompt, of which no more than `tokens` are wanted.
+  KeyChain Limited(uint32_t tokens) const {
+    KeyChain limited = *this;
+    limited.wanted_tokens_ = std::min(wanted_tokens_, tokens);
+    return limited;
+  }
+
+  std::span<const uint32_t> wanted() const { return {shared_->tokens.data(), wanted_tokens_}; }
+  std::span<const Media> media() const { return shared_->media; }
   uint32_t wanted_tokens() const { return wanted_tokens_; }
   uint32_t chunk_size() const { return chunk_size_; }
   uint32_t tokens() const { return static_cast<uint32_t>(shared_->tokens.size()); }
@@ -36,6 +46,12 @@ class KeyChain {
 
   // The key that `chunk` has when it is cut off after `length` tokens.
   Key KeyOf(uint32_t chunk, uint32_t length) const;
+
+  // The key of the first `tokens`, and so of a chunk or a snapshot that ends there.
+  Key KeyAt(uint32_t tokens) const {
+    const uint32_t chunk = tokens / chunk_size_;
+    return tokens % chunk_size_ == 0 ? parent(chunk) : KeyOf(chunk, tokens % chunk_size_);
+  }
 
   // KeyOf for each of `lengths`, which ascend, in one pass over the tokens.
   using Keys = absl::InlinedVector<Key, 4>;

@@ -11,13 +11,14 @@
 namespace kvdepot {
 namespace {
 
-// The serialized form, which the families follow.
+// The serialized form, which the model and then the families follow.
 struct Head {
   Key root;
   uint32_t chunk_size;
   uint32_t cell_size;
   uint64_t shard;
   uint64_t shards;
+  uint64_t model_bytes;
 };
 
 bool IsSound(const KeySpace& space) {
@@ -52,7 +53,8 @@ absl::StatusOr<KeySpace> KeySpace::Of(const Identity& identity, std::span<const 
                  .cell_size = CommonCellSize(pools),
                  .families = {},
                  .shard = (uint64_t{pipeline.rank} * tensor.count) + tensor.rank,
-                 .shards = uint64_t{pipeline.count} * tensor.count};
+                 .shards = uint64_t{pipeline.count} * tensor.count,
+                 .model = identity.model};
 
   // Each mark covers all of the pools, since what one holds was computed from the others.
   Hasher worker;
@@ -110,21 +112,25 @@ absl::StatusOr<KeySpace> KeySpace::Join(std::span<const std::string> serialized)
 }
 
 std::string KeySpace::Serialize() const {
-  const Head head{root, chunk_size, cell_size, shard, shards};
+  const Head head{root, chunk_size, cell_size, shard, shards, model.size()};
   return std::string(reinterpret_cast<const char*>(&head), sizeof(head))
+      .append(model)
       .append(reinterpret_cast<const char*>(families.data()), std::span(families).size_bytes());
 }
 
 absl::StatusOr<KeySpace> KeySpace::Parse(std::string_view bytes) {
-  if (bytes.size() > sizeof(Head) && (bytes.size() - sizeof(Head)) % sizeof(Family) == 0) {
-    Head head{};
-    bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&head), sizeof(head)));
+  Head head{};
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&head), sizeof(head)));
+  const std::string_view model = bytes.substr(0, std::min(head.model_bytes, kMaxNameBytes));
+  bytes.remove_prefix(model.size());
+  if (bytes.size() % sizeof(Family) == 0) {
     KeySpace space{.root = head.root,
                    .chunk_size = head.chunk_size,
                    .cell_size = head.cell_size,
                    .families = std::vector<Family>(bytes.size() / sizeof(Family)),
                    .shard = head.shard,
-                   .shards = head.shards};
+                   .shards = head.shards,
+                   .model = std::string(model)};
     bytes.copy(reinterpret_cast<char*>(space.families.data()), bytes.size());
     if (IsSound(space)) return space;
   }

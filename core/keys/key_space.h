@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -37,6 +38,14 @@ struct KeySpace {
   static constexpr uint64_t kWholeGroup = UINT64_MAX;
   uint64_t shard = 0;
   uint64_t shards = 1;
+  // Its name, for people and for clears. The root covers it.
+  std::string model = {};
+
+  // Whether it has no window and no state, so that any part of a hit is a hit.
+  bool all_prefix() const {
+    return std::ranges::all_of(families,
+                               [](auto& f) { return f.need.kind == Need::Kind::kPrefix; });
+  }
 
   static absl::StatusOr<KeySpace> Of(const Identity& identity, std::span<const PoolLayout> pools);
 

@@ -18,6 +18,7 @@
 #include "absl/status/statusor.h"
 #include "core/base/basics.h"
 #include "core/base/spans.h"
+#include "core/index/chunk_events.h"
 #include "core/keys/chunk_name.h"
 #include "core/keys/key_chain.h"
 #include "core/tier/chunk_shape.h"
@@ -77,6 +78,11 @@ class Backend : Immovable {
   virtual std::shared_ptr<TierChunk> Find(const Key& key) = 0;
   virtual std::shared_ptr<TierChunk> FindLongestUnfull(const KeyChain& chain, uint32_t index,
                                                        uint32_t least_tokens) = 0;
+
+  // Unlike Find(), this is no use of the chunk.
+  virtual bool Has(const Key& key) const = 0;
+  // From now on, tells `events` of each chunk that comes or goes.
+  virtual void Announce(ChunkEvents& events) = 0;
 
   // Whether a write of `shape` is worth trying now.
   virtual bool Accepts(const ChunkShape& shape) const = 0;

@@ -18,7 +18,8 @@ namespace kvdepot {
 // The worker's last word on a transfer.
 enum class Verdict : uint32_t { kNone, kCommit, kCancel };
 
-enum class Outcome : uint32_t { kDone, kCancelled, kFailed };
+// The last two are only for transfers by name.
+enum class Outcome : uint32_t { kDone, kCancelled, kFailed, kNoRoom, kNotFound };
 
 // Values of TransferCounters::progress, which only rises.
 inline constexpr uint32_t kProgressAccepted = 1;

@@ -20,7 +20,7 @@ void Supply(Scheduler& scheduler, CopyStream& stream, size_t depth) {
       if (!batch) break;
       pieces.clear();
       batch->AppendPieces(pieces);
-      stream.Submit(batch->direction(), pieces);
+      stream.Submit(batch->direction(), pieces, batch->style());
       in_flight.push_back(*batch);
     }
     if (in_flight.empty()) return;

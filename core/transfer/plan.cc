@@ -95,11 +95,14 @@ void Plan::AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part)
   if (direction_ == Direction::kRetrieve) {
     all_ready_ &= part.extent != nullptr && part.extent->ready_layers() >= layers;
   }
-  bytes_ += pool.ExtentBytes(part.moved.size());
+  for (uint32_t layer = pool.LayersIn(first_step_); layer < pool.LayersIn(steps_); ++layer) {
+    bytes_ += part.moved.size() / cell_size * pool.layers()[layer].cell_bytes;
+  }
+  const uint32_t place = part.place.value_or(part.moved.begin - part.held.begin);
 
   for (uint32_t token = part.moved.begin; token < part.moved.end;) {
     const uint32_t slot = slots.SlotOf(token, pool.block_size());
-    const uint32_t cell = (token - part.held.begin) / cell_size;
+    const uint32_t cell = (place + (token - part.moved.begin)) / cell_size;
     const uint32_t offset = slot % pool.block_size();
     const uint32_t most =
         std::min({part.moved.end - token, pool.block_size() - offset, kSegmentTokens,
@@ -129,7 +132,10 @@ Plan::Position Plan::Ready() {
   const bool held_back = std::ranges::any_of(ends_after_, [](const Target& other) {
     return other.extent->ready_layers() < other.pool->layers().size() && !other.extent->failed();
   });
-  const Position end{.step = held_back ? steps_ - 1 : steps_, .segment = 0};
+  const Fate fate = fate_ ? fate_->load() : Fate::kCommitted;
+  failed_ |= fate == Fate::kAbandoned;
+  const Position end{.step = held_back || fate != Fate::kCommitted ? steps_ - 1 : steps_,
+                     .segment = 0};
   if (all_ready_) return end;
   while (ready_ < end && IsReady(ready_)) ready_ = Next(ready_);
   return ready_;
@@ -140,14 +146,14 @@ bool Plan::IsReady(Position position) {
   const std::optional<uint32_t> layer = segment.pool->LayerAt(position.step);
   if (!layer) return true;
   if (segment.fed) {
-    failed_ = feed_->failed();
+    failed_ |= feed_->failed();
     return feed_->arrived() > FedBefore(position);
   }
   const uint32_t last = runs_[segment.first_run + segment.runs - 1].target;
   for (uint32_t target = runs_[segment.first_run].target; target <= last; ++target) {
     const Extent& extent = *targets_[target].extent;
     if (extent.ready_layers() > *layer) continue;
-    failed_ = extent.failed();
+    failed_ |= extent.failed();
     return false;
   }
   return true;
@@ -155,8 +161,10 @@ bool Plan::IsReady(Position position) {
 
 void Plan::MarkDone(uint32_t steps) const {
   if (direction_ != Direction::kStore) return;
-  for (const Target& target : targets_)
-    target.extent->set_ready_layers(target.pool->LayersIn(steps));
+  for (const Target& target : targets_) {
+    const uint32_t layers = target.pool->LayersIn(steps);
+    if (layers > target.extent->ready_layers()) target.extent->set_ready_layers(layers);
+  }
 }
 
 Plan::Position Plan::Next(Position position) const {

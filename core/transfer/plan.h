@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <compare>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -29,7 +31,12 @@ class Plan {
     std::shared_ptr<Extent> extent;
     TokenRange held;
     TokenRange moved;
+    // Where in the extent the moved ones start, if they are not in their place among the held.
+    std::optional<uint32_t> place = {};
   };
+
+  // What becomes of a store that a retrieve reads from.
+  enum class Fate : uint8_t { kOpen, kCommitted, kAbandoned };
 
   struct Position {
     uint32_t step = 0;
@@ -45,6 +52,13 @@ class Plan {
   // Adds the work in pool number `pool`. `slots` must have been checked for the tokens moved.
   void Add(uint32_t pool, const Slots& slots, std::span<const Part> parts);
 
+  // Leaves out all other steps. Before any Add().
+  void KeepOnly(uint32_t step) {
+    first_step_ = step;
+    steps_ = step + 1;
+  }
+
+  Position first() const { return {.step = first_step_, .segment = 0}; }
   Direction direction() const { return direction_; }
   bool empty() const { return segments_.empty(); }
   uint32_t steps() const { return steps_; }
@@ -58,6 +72,8 @@ class Plan {
 
   // Holds the last step back until `extent`, of pool number `pool`, is full or has failed.
   void EndAfter(uint32_t pool, std::shared_ptr<Extent> extent);
+  // Holds it back until a store is committed, and fails if that is abandoned.
+  void EndAfter(std::shared_ptr<const std::atomic<Fate>> fate) { fate_ = std::move(fate); }
 
   // How far its sources are ready to be read. One thread at a time.
   Position Ready();
@@ -108,6 +124,7 @@ class Plan {
   Direction direction_;
   std::span<const PoolLayout> pools_;
   std::span<const uint64_t> addresses_;
+  uint32_t first_step_ = 0;
   uint32_t steps_;
   uint64_t bytes_ = 0;
   std::vector<Target> targets_;
@@ -117,6 +134,7 @@ class Plan {
   std::shared_ptr<Feed> feed_;
   uint32_t fed_targets_ = 0;
   std::vector<Target> ends_after_;
+  std::shared_ptr<const std::atomic<Fate>> fate_;
   bool all_ready_ = true;  // when they were added
   Position ready_;
   bool failed_ = false;

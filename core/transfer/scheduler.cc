@@ -48,8 +48,11 @@ Scheduler::Pacing Scheduler::Pacing::Of(Entry& entry) {
 void Scheduler::Add(Transfer transfer, const void* owner) {
   std::unique_lock lock(mutex_);
   // It joins as if it had waited a whole round, so it is the first of its weight.
-  entries_.push_back(
-      {.transfer = std::move(transfer), .owner = owner, .last_turn = turn_ - entries_.size() - 1});
+  const Plan::Position first = transfer.plan.first();
+  entries_.push_back({.transfer = std::move(transfer),
+                      .owner = owner,
+                      .last_turn = turn_ - entries_.size() - 1,
+                      .next = first});
   EndThoseOver(std::move(lock));
 }
 
@@ -147,10 +150,12 @@ void Scheduler::Finish(const Batch& batch, bool copied) {
   if (!copied) entry.outcome = Outcome::kFailed;
 
   std::shared_ptr<TransferCounters> sleeper;
+  const std::function<void()>* readers = nullptr;
   const uint32_t done = entry.landed().step;
   if (!entry.outcome && done > entry.done_steps) {
     entry.done_steps = done;
     transfer.plan.MarkDone(done);
+    readers = transfer.wake_readers;
     if (transfer.plan.direction() == Direction::kRetrieve && done == transfer.plan.steps()) {
       entry.outcome = Outcome::kDone;
     } else if (transfer.counters->Advance(ProgressAfter(done))) {
@@ -165,6 +170,7 @@ void Scheduler::Finish(const Batch& batch, bool copied) {
   lock.unlock();
   if (sleeper) sleeper->Wake();
   if (pacing) pacing->Tell();
+  if (readers != nullptr) (*readers)();
 }
 
 void Scheduler::Stop() {

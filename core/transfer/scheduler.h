@@ -33,6 +33,7 @@ class Scheduler : Immovable {
     Plan::Position to;
 
     Direction direction() const { return entry->transfer.plan.direction(); }
+    CopyStyle style() const { return entry->transfer.style; }
     void AppendPieces(std::vector<Piece>& pieces) const {
       entry->transfer.plan.AppendPieces(from, to, pieces);
     }

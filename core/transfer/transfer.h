@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "absl/functional/any_invocable.h"
@@ -20,6 +21,9 @@ struct Transfer {
   // A store is kDone only if the worker has committed it. Returns TransferCounters::held_tokens.
   absl::AnyInvocable<uint32_t(Outcome)> settle;
   std::shared_ptr<TransferCounters> counters = {};
+  CopyStyle style = {};
+  // For a store that others may read meanwhile. Called, with no lock held, as its layers land.
+  const std::function<void()>* wake_readers = nullptr;
 };
 
 // Settles `transfer`, none of whose copies is in flight, and tells the worker.

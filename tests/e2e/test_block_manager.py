@@ -380,6 +380,34 @@ def test_unfit_pools_are_refused():
 SEARCH = [[0, 0], *[[0, 1]] * 20, [0, 0, 1], *[[0, 1, 2]] * 8]
 
 
+def test_sequence_swapped_out_by_name_is_pinned_or_stays(start_daemon, new_paged, connect):
+    daemon = start_daemon("--pin-size", "256KiB")
+    paged, client, name = new_paged(), connect(daemon), kvdepot.handoff("request")
+    manager, cache = paged.manager, paged.attach(client)
+    beams = paged.search(1, 45, SEARCH)
+    cache.store(prompt(9, 96), range(96), name=kvdepot.prefix("other")).wait()
+    with paged.refuses(kvdepot.ResourceExhausted, "no room"):
+        manager.swap_out(cache, 1, beams, name=name)
+    assert client.release_sequences() == 1
+
+    assert manager.swap_out(cache, 1, beams, name=name) == [75] * 3
+    assert [row["id"] for row in client.sequences()] == ["request", "request/1", "request/2"]
+    paged.poison()
+    assert manager.swap_in(cache, 1, beams, name=name) == [75] * 3
+    paged.assert_holds(1, beams)
+    assert client.sequences() == []
+    daemon.kill()
+    with paged.refuses(kvdepot.Error, "not swapped out"):
+        manager.swap_out(cache, 1, beams, name=name)
+
+
+def test_cache_of_other_tensors_of_the_same_shape_is_refused(daemon, new_paged, connect):
+    paged = new_paged()
+    paged.manager.add(1, 3)
+    with paged.refuses(ValueError, "not attached to the block manager's pools"):
+        paged.manager.swap_out(new_paged().attach(connect(daemon)), 1, [1, 2, 3])
+
+
 def test_swapped_beams_come_back_exact_and_share_again(daemon, device, new_paged, connect):
     paged = new_paged(device, Shape(), LAYOUTS["mla"].but(layers=1))
     manager, cache = paged.manager, paged.attach(connect(daemon))

@@ -60,7 +60,10 @@ class Model:
             kv.poison()
         return [kv.paged(self.rng, len(tokens)) for kv in self.kvs]
 
-    def store(self, tokens, snapshots=(), window_from=0, skip=0):
+    def store(self, *arguments, **options):
+        return self.start_store(*arguments, **options).wait()
+
+    def start_store(self, tokens, snapshots=(), window_from=0, skip=0, **options):
         """It has the states after `snapshots`, and the window pools' tokens from `window_from`."""
         slots, positions = self.draw_slots(tokens), np.arange(len(tokens))
         for pool, (part, kv) in enumerate(zip(self.parts, self.kvs, strict=True)):
@@ -70,7 +73,7 @@ class Model:
                 has &= np.isin((positions // size + 1) * size, snapshots)
             kv.write(slots[pool][has], self.rows_of(pool, tokens)[has])
             slots[pool][~has] = -1
-        return self.cache.store(tokens, slots, positions >= skip).wait()
+        return self.cache.store(tokens, slots, positions >= skip, **options)
 
     def retrieve(self, tokens, skip=0, **options):
         """Returns the token at which the hit ends, or 0."""

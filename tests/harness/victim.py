@@ -31,6 +31,14 @@ elif state == "before_commit":
 elif state == "mid_retrieve":
     transfer = worker.cache.retrieve(committed, np.arange(100), released=1)
     assert transfer.wait_for_layers(1)
+elif state == "named":
+    worker.cache.sequences.create(kvdepot.prefix("kept"), committed, limit=32)
+    worker.cache.sequences.create(kvdepot.conversation("chat"), committed)
+    worker.cache.sequences.fetch(kvdepot.conversation("chat"))
+    pages = worker.kv.attach(client, host_pages=40)
+    tokens, name = prompt(2, 100), kvdepot.handoff("half")
+    transfer = worker.cache.store(tokens, worker.compute(tokens), released=2, name=name)
+    assert transfer.wait_for_layers(2)
 
 if fork and os.fork() == 0:
     os.read(0, 1)  # keeps every descriptor open until the test is over

@@ -4,6 +4,8 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <fstream>
+#include <string>
 #include <vector>
 
 #include "cuda/copy_kernel.h"
@@ -31,8 +33,14 @@ CUresult InjectFault() {
   return left-- > 0 ? CUDA_SUCCESS : Refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "injected fault");
 }
 
+void Tell(const std::string& line) {
+  if (const char* path = std::getenv("KVDEPOT_SIM_COPY_LOG"))
+    std::ofstream(path, std::ios::app) << line;
+}
+
 CUresult EnqueueCopies(std::vector<KernelPiece> copies, CUstream stream) {
   SIM_TRY(CheckContext());
+  Tell("dma\n");
   const int device = CurrentContext()->device;
   for (const KernelPiece& copy : copies) {
     if (!ForCopy(device, copy.from, copy.bytes).region ||
@@ -165,6 +173,7 @@ CUresult LaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, u
       blocks_y * blocks_z * threads_y * threads_z != 1) {
     return Refuse(CUDA_ERROR_INVALID_VALUE, "the launch is outside the kernel's bounds");
   }
+  Tell("kernel " + std::to_string(blocks) + "\n");
   const cuda::KernelTable table = *static_cast<cuda::KernelTable*>(parameters[0]);
   return Enqueue(stream, [=, device = CurrentContext()->device](std::mt19937& random) {
     SIM_TRY(InjectFault());

@@ -20,6 +20,7 @@
 //   KVDEPOT_SIM_FAULT_AFTER  makes the copy or kernel after this many fail
 //   KVDEPOT_SIM_FULL_WHILE   names a file; while it exists, there is no memory for a context
 //   KVDEPOT_SIM_HANG_WHILE   names a file; while it exists, streams do nothing
+//   KVDEPOT_SIM_COPY_LOG     names a file that gets a line for each copy: dma, or kernel and blocks
 #pragma once
 
 #include <cuda.h>

@@ -31,7 +31,7 @@ class DiskPoolsTest : public testing::TestWithParam<uint64_t> {
             .value());
     return std::make_unique<Depot>(
         HostPool::Create(pool_bytes, Depot::StagingBytes(pool_bytes, 1)).value(), std::move(tiers),
-        [](const std::string&, HostPool&) { return NewCpuDevice(2); });
+        NameLimits(), [](const std::string&, HostPool&) { return NewCpuDevice(2); });
   }
 
   // Returns the tokens held.
@@ -53,7 +53,7 @@ class DiskPoolsTest : public testing::TestWithParam<uint64_t> {
     counters->released = UINT32_MAX;
     const TransferSpec transfer{
         .direction = direction, .prompt = {.tokens = tokens}, .slots = {Slots::PerToken(tokens)}};
-    EXPECT_TRUE(depot.cache().Start(*attachment, transfer, counters).ok());
+    EXPECT_TRUE(depot.Start(*attachment, transfer, counters).ok());
     counters->Await(ProgressAfter(CountSteps(attachment->pools())), std::nullopt);
     counters->Decide(Verdict::kCommit);
     attachment->Review();

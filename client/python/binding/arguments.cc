@@ -1,5 +1,7 @@
 #include "client/python/binding/arguments.h"
 
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -153,6 +155,10 @@ uint32_t ReadCount(nb::handle value, const char* name) {
   return static_cast<uint32_t>(count);
 }
 
+std::optional<uint32_t> ReadOptionalCount(nb::handle value, const char* name) {
+  return value.is_none() ? std::nullopt : std::optional(ReadCount(value, name));
+}
+
 std::optional<Duration> ReadSeconds(nb::handle value, const char* name) {
   constexpr double kCentury = 100.0 * 365 * 24 * 3600;
   if (value.is_none()) return std::nullopt;
@@ -193,6 +199,35 @@ std::vector<std::vector<uint32_t>> ReadSlots(nb::handle values, const char* name
   }
   for (const nb::handle pool : values) slots.push_back(ReadIntegers(pool, range));
   return slots;
+}
+
+std::vector<uint32_t> ReadBlocks(nb::handle values, const char* name) {
+  return ReadIntegers(values, {.name = name, .least = 0, .most = INT32_MAX});
+}
+
+std::vector<PageHandle> ReadPageHandles(nb::handle values, const char* name) {
+  nb::ndarray<const int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu> array;
+  if (nb::try_cast(values, array, false) && array.is_valid()) {
+    return {array.data(), array.data() + array.size()};
+  }
+  std::vector<PageHandle> handles;
+  if (nb::try_cast(nb::hasattr(values, "tolist") ? values.attr("tolist")() : nb::borrow(values),
+                   handles)) {
+    return handles;
+  }
+  Refuse(name, " must be a list, an array or a tensor of the handles that alloc_host gave");
+}
+
+Name ReadSequenceName(nb::handle value, const char* name) {
+  if (!nb::hasattr(value, "kind") || !nb::hasattr(value, "id") || !nb::hasattr(value, "ttl")) {
+    Refuse(name, " must come from kvdepot.handoff, prefix or conversation, but is this ",
+           TypeOf(value));
+  }
+  const absl::StatusOr<Name::Kind> kind = ParseKind(ReadName(value.attr("kind"), "kind"));
+  if (!kind.ok()) Refuse(kind.status().message());
+  const std::optional<Duration> ttl = ReadSeconds(value.attr("ttl"), "ttl");
+  if (ttl == Duration::zero()) Refuse("ttl is 0, but must be above that, or None");
+  return {.kind = *kind, .id = ReadName(value.attr("id"), "id"), .ttl = ttl.value_or(Duration())};
 }
 
 uint32_t ReadMask(nb::handle mask, size_t tokens) {

@@ -77,18 +77,11 @@ std::vector<PromptArgument> ReadBeams(handle tokens, handle salt, handle adapter
   return beams;
 }
 
-template <typename T>
-nb::object ToArray(client::Table<T> table) {
-  auto* values = new std::vector<T>(std::move(table.values));
-  const nb::capsule owner(values,
-                          [](void* held) noexcept { delete static_cast<std::vector<T>*>(held); });
-  return nb::ndarray<nb::numpy, T>(values->data(), table.shape.size(), table.shape.data(), owner)
-      .cast();
-}
+using python::ToArray;
 
 template <typename T>
-nb::object ToArray(std::vector<T> values) {
-  return ToArray(client::Table<T>{.shape = {values.size()}, .values = std::move(values)});
+nb::object ToArray(client::Table<T> table) {
+  return python::ToArray(std::move(table.values), table.shape);
 }
 
 void Add(const BlockManager& self, handle sequence, handle context_length, handle beams) {
@@ -152,7 +145,7 @@ void BindSwap(nb::class_<BlockManager>& manager, const char* name,
   manager.def(
       name,
       [run](const BlockManager& self, handle cache, handle sequence, handle tokens, handle salt,
-            handle adapter, handle media, handle timeout) {
+            handle adapter, handle media, handle timeout, handle pin) {
         if (!nb::isinstance<Cache>(cache)) throw std::invalid_argument("cache must be a Cache");
         client::Cache& attached = *nb::cast<const Cache&>(cache).cache.operator->();
         const std::vector<PromptArgument> beams = ReadBeams(tokens, salt, adapter, media);
@@ -164,12 +157,14 @@ void BindSwap(nb::class_<BlockManager>& manager, const char* name,
                                         .media = first.media,
                                         .timeout = ReadSeconds(timeout, "timeout"),
                                         .stream = CallForStream(self.current_stream)};
+        if (!pin.is_none()) swap.name = ReadSequenceName(pin, "name");
         for (const PromptArgument& beam : beams) swap.tokens.push_back(beam.get().tokens);
-        return Call([&] { return (self.manager.operator->()->*run)(attached, swap); }, CheckBlocks);
+        return Call([&] { return (self.manager.operator->()->*run)(attached, swap); },
+                    run == &client::BlockManager::SwapIn ? CheckBlocks : CheckSlotsFree);
       },
       "cache"_a.none(), "sequence"_a.none(), "tokens"_a.none(), nb::kw_only(),
       "salt"_a = nb::none(), "adapter"_a = nb::none(), "media"_a = nb::none(),
-      "timeout"_a = nb::none());
+      "timeout"_a = nb::none(), "name"_a = nb::none());
 }
 
 }  // namespace

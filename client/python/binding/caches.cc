@@ -45,7 +45,8 @@ std::variant<uint64_t, client::Lease*> ReadLease(nb::handle lease) {
 }
 
 struct TransferArguments {
-  nb::handle tokens, slot_mapping, mask, block_ids, salt, adapter, media, limit, lease, released;
+  nb::handle tokens, slot_mapping, mask, block_ids, salt, adapter, media, limit, lease, released,
+      name;
 };
 
 Transfer Start(const Cache& self, Direction direction, uint32_t released,
@@ -67,6 +68,7 @@ Transfer Start(const Cache& self, Direction direction, uint32_t released,
   request.lease = ReadLease(arguments.lease);
   request.released =
       arguments.released.is_none() ? released : ReadCount(arguments.released, "released");
+  if (!arguments.name.is_none()) request.name = ReadSequenceName(arguments.name, "name");
   if (request.released > 0) request.stream = CallForStream(self.current_stream);
 
   auto transfer = Call([&] { return self.cache->Start(direction, request); });
@@ -84,15 +86,16 @@ void BindStart(nb::class_<Cache, Finder>& cache, const char* name, Direction dir
   cache.def(
       name,
       [=](const Cache& self, handle tokens, handle slot_mapping, handle mask, handle block_ids,
-          handle salt, handle adapter, handle media, handle limit, handle lease, handle released) {
-        return Result{Start(
-            self, direction, released_by_default,
-            {tokens, slot_mapping, mask, block_ids, salt, adapter, media, limit, lease, released})};
+          handle salt, handle adapter, handle media, handle limit, handle lease, handle released,
+          handle sequence) {
+        return Result{Start(self, direction, released_by_default,
+                            {tokens, slot_mapping, mask, block_ids, salt, adapter, media, limit,
+                             lease, released, sequence})};
       },
       "tokens"_a.none(), "slot_mapping"_a = nb::none(), "mask"_a = nb::none(), nb::kw_only(),
       "block_ids"_a = nb::none(), "salt"_a = nb::none(), "adapter"_a = nb::none(),
       "media"_a = nb::none(), "limit"_a = nb::none(), "lease"_a = nb::none(),
-      "released"_a = nb::none());
+      "released"_a = nb::none(), "name"_a = nb::none());
 }
 
 void BindLease(nb::module_& module) {
@@ -151,6 +154,8 @@ void BindFinder(nb::module_& module) {
   const auto limit_argument = "limit"_a = nb::none();
   const auto ttl_argument = "ttl"_a = nb::none();
   nb::class_<Finder> finder(module, "Finder");
+  BindSequences(module, finder);
+  BindWatch(module, finder);
   BindHits(finder, "locate", "locate_batch", &client::Finder::LocateBatch);
   BindHits(finder, "prefetch", "prefetch_batch", &client::Finder::PrefetchBatch);
   finder
@@ -208,6 +213,7 @@ void BindCaches(nb::module_& module) {
       .def("detach", detach)
       .def("__enter__", [](nb::handle self) { return nb::borrow(self); })
       .def("__exit__", [=](const Cache& self, const nb::args&) { detach(self); });
+  BindHostPages(module, cache);
   BindStart<Transfer>(cache, "store", Direction::kStore, client::kAllLayers);
   BindStart<Transfer>(cache, "retrieve", Direction::kRetrieve, client::kAllLayers);
   BindStart<Layerwise>(cache, "store_layer", Direction::kStore, 0);

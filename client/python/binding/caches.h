@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <memory>
+#include <string>
 
 #include "client/cache.h"
 #include "client/python/binding/calls.h"
@@ -23,8 +24,16 @@ struct Cache : Finder {
   Share<client::Cache> cache;
   // As in Transfer.
   nb::object current_stream;
+  // As torch and attach spell them.
+  std::string device;
+  std::string io_backend;
 };
 
 void BindCaches(nb::module_& module);
+
+// Its parts that have files of their own.
+void BindSequences(nb::module_& module, nb::class_<Finder>& finder);
+void BindWatch(nb::module_& module, nb::class_<Finder>& finder);
+void BindHostPages(nb::module_& module, nb::class_<Cache, Finder>& cache);
 
 }  // namespace kvdepot::python

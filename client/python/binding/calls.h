@@ -22,12 +22,20 @@ struct Error : std::runtime_error {
 struct SlotsHeld : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
+struct NotFound : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+struct ResourceExhausted : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 inline void Check(const absl::Status& status) {
   if (status.ok()) return;
   if (PyErr_Occurred() != nullptr) throw nb::python_error();  // from a signal handler
   const std::string message(status.message());
   if (absl::IsInvalidArgument(status)) throw std::invalid_argument(message);
+  if (absl::IsNotFound(status)) throw NotFound(message);
+  if (absl::IsResourceExhausted(status)) throw ResourceExhausted(message);
   throw Error(message);
 }
 
@@ -89,6 +97,7 @@ class Share {
   }
 
   T* operator->() const { return object_.get(); }
+  const std::shared_ptr<T>& get() const { return object_; }
 
  private:
   std::shared_ptr<T> object_;

@@ -4,15 +4,14 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 
-#include <numeric>
-
+#include "absl/strings/ascii.h"
 #include "client/client.h"
-#include "client/offer.h"
 #include "client/python/binding/arguments.h"
 #include "client/python/binding/blocks.h"
 #include "client/python/binding/caches.h"
 #include "client/python/binding/calls.h"
 #include "client/python/binding/transfers.h"
+#include "core/base/text.h"
 #include "core/base/version.h"
 #include "cuda/device.h"
 
@@ -67,7 +66,9 @@ client::Pool ReadPool(nb::handle pool, nb::handle layers, std::vector<nb::ndarra
 
 Cache Attach(const Client& self, const nb::str& model, const nb::list& pools, nb::handle chunk_size,
              bool save_unfull_chunk, const nb::str& revision, nb::handle tensor_parallel,
-             nb::handle pipeline_parallel, nb::handle replica, const nb::object& current_stream) {
+             nb::handle pipeline_parallel, nb::handle replica, nb::handle host_pages,
+             nb::handle io_backend, const nb::object& current_stream) {
+  const std::string backend = ReadName(io_backend, "io_backend");
   const auto owners = std::make_shared<std::vector<nb::ndarray<>>>();
   client::AttachOptions options{
       .identity = {.model = ReadName(model, "model"),
@@ -78,23 +79,25 @@ Cache Attach(const Client& self, const nb::str& model, const nb::list& pools, nb
       .pools = {},
       .save_unfull_chunk = save_unfull_chunk,
       .replica = ReadShard(replica, "replica"),
+      .host_pages = ReadCount(host_pages, "host_pages"),
       .memory_owner = owners};
+  if (!v1::Attach::IoBackend_Parse(absl::AsciiStrToUpper(backend), &options.io_backend)) {
+    throw std::invalid_argument("io_backend is " + Quoted(backend) +
+                                ", but must be auto, dma or kernel");
+  }
   for (const nb::handle pool : pools) options.pools.push_back(ReadPool(pool[0], pool[1], *owners));
-  return {Call([&] { return self->Attach(std::move(options)); }), current_stream};
+  Cache cache(Call([&] { return self->Attach(std::move(options)); }), current_stream);
+  cache.device = cache.cache->on_gpu() ? absl::StrCat("cuda:", owners->front().device_id()) : "cpu";
+  cache.io_backend = absl::AsciiStrToLower(backend);
+  return cache;
 }
 
 void InitBlockManager(BlockManager* self, const nb::list& pools, bool zero,
                       const nb::object& current_stream) {
   const auto owners = std::make_shared<std::vector<nb::ndarray<>>>();
   std::vector<client::Pool> read;
-  // Only the offer's layouts are used, so any identity will do whose chunks are whole blocks.
-  Identity identity{.model = "blocks", .chunk_size = 1};
-  for (const nb::handle pool : pools) {
-    read.push_back(ReadPool(pool[0], pool[1], *owners));
-    identity.chunk_size = std::lcm(identity.chunk_size, std::max(read.back().block_size, 1U));
-  }
-  client::Offer offer = Call([&] { return client::Offer::Of(identity, read); });
-  auto memory = Call([&] { return client::BlockMemory::Of(read, std::move(offer.pools), owners); });
+  for (const nb::handle pool : pools) read.push_back(ReadPool(pool[0], pool[1], *owners));
+  auto memory = Call([&] { return client::BlockMemory::Of(read, owners); });
   new (self) BlockManager{Share(std::make_shared<client::BlockManager>(std::move(memory), zero)),
                           current_stream};
 }
@@ -107,6 +110,15 @@ Finder NewFinder(const Client& self, nb::handle key_space) {
   }
   return {Share(std::make_shared<client::Finder>(
       Call([&] { return group ? self->NewGroupFinder(all) : self->NewFinder(all.front()); })))};
+}
+
+NameFilter ReadFilter(nb::handle id, nb::handle kind, nb::handle model) {
+  NameFilter filter;
+  if (!id.is_none()) filter.id = ReadName(id, "id");
+  if (!model.is_none()) filter.model = ReadName(model, "model");
+  if (!kind.is_none())
+    filter.kind = Call([text = ReadName(kind, "kind")] { return ParseKind(text); });
+  return filter;
 }
 
 nb::object SharedBytes(size_t size) {
@@ -122,10 +134,12 @@ void Bind(nb::module_& module) {
   module.attr("BUILT_WITH_CUDA") = cuda::IsBuilt();
   const nb::exception<Error> error(module, "Error", PyExc_RuntimeError);
   const nb::exception<SlotsHeld> slots_held(module, "SlotsHeld", error);
+  const nb::exception<NotFound> not_found(module, "NotFound", error);
+  const nb::exception<ResourceExhausted> exhausted(module, "ResourceExhausted", error);
   module.def("shared_bytes", SharedBytes, "size"_a);
   BindTransfers(module);
   BindCaches(module);
-  BindBlocks(module, error)
+  BindBlocks(module, exhausted)
       .def("__init__", InitBlockManager, "pools"_a, "zero"_a, "current_stream"_a.none());
 
   module.def("connect", Connect, "socket"_a.none(), "call_timeout"_a.none(),
@@ -133,7 +147,8 @@ void Bind(nb::module_& module) {
   nb::class_<Client>(module, "Client")
       .def("attach", Attach, "model"_a, "pools"_a, "chunk_size"_a.none(), "save_unfull_chunk"_a,
            "revision"_a, "tensor_parallel"_a.none(), "pipeline_parallel"_a.none(),
-           "replica"_a.none(), "current_stream"_a.none())
+           "replica"_a.none(), "host_pages"_a.none(), "io_backend"_a.none(),
+           "current_stream"_a.none())
       .def("finder", NewFinder, "key_space"_a)
       .def("status_json",
            [](const Client& self) { return client::ToJson(Call([&] { return self->Status(); })); })
@@ -145,6 +160,20 @@ void Bind(nb::module_& module) {
             return Call([&] { return self->Clear(name); });
           },
           "model"_a.none())
+      .def(
+          "sequences_json",
+          [](const Client& self, nb::handle id, nb::handle kind, nb::handle model) {
+            const NameFilter filter = ReadFilter(id, kind, model);
+            return client::ToJson(Call([&] { return self->ListSequences(filter); }));
+          },
+          "id"_a.none(), "kind"_a.none(), "model"_a.none())
+      .def(
+          "release_sequences",
+          [](const Client& self, nb::handle id, nb::handle kind, nb::handle model) {
+            const NameFilter filter = ReadFilter(id, kind, model);
+            return Call([&] { return self->ReleaseSequences(filter); });
+          },
+          "id"_a.none(), "kind"_a.none(), "model"_a.none())
       .def(
           "flush",
           [](const Client& self, nb::handle timeout) {

@@ -3,6 +3,7 @@
 from kvdepot._blocks import BlockManager
 from kvdepot._client import Client, Pool, connect
 from kvdepot._memory import shared_empty
+from kvdepot._names import Name, conversation, handoff, prefix
 from kvdepot._native import (
     BUILT_WITH_CUDA,
     VERSION,
@@ -10,11 +11,17 @@ from kvdepot._native import (
     Error,
     Finder,
     Hit,
+    LayerCounter,
     Layerwise,
     Lease,
+    NotFound,
     OutOfBlocks,
+    ResourceExhausted,
+    Sequence,
+    Sequences,
     SlotsHeld,
     Transfer,
+    Watch,
 )
 
 __version__ = VERSION
@@ -27,12 +34,22 @@ __all__ = [
     "Error",
     "Finder",
     "Hit",
+    "LayerCounter",
     "Layerwise",
     "Lease",
+    "Name",
+    "NotFound",
     "OutOfBlocks",
     "Pool",
+    "ResourceExhausted",
+    "Sequence",
+    "Sequences",
     "SlotsHeld",
     "Transfer",
+    "Watch",
     "connect",
+    "conversation",
+    "handoff",
+    "prefix",
     "shared_empty",
 ]

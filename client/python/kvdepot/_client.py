@@ -6,10 +6,11 @@ import json
 import os
 from collections.abc import Callable, Iterable, Sequence, Sized
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from kvdepot import _native
 from kvdepot._memory import current_stream_of
+from kvdepot._names import Kind
 
 
 def connect(
@@ -76,6 +77,8 @@ class Client:
         tensor_parallel: tuple[int, int] = (0, 1),
         pipeline_parallel: tuple[int, int] = (0, 1),
         replica: tuple[int, int] = (0, 1),
+        host_pages: int = 0,
+        io_backend: Literal["auto", "dma", "kernel"] = "auto",
         stream: Callable[[], int] | None = None,
     ) -> _native.Cache:
         """Shares KV memory with the daemon, and keeps it alive until it is detached.
@@ -91,6 +94,8 @@ class Client:
             tensor_parallel: This worker's (rank, size). Ranks with equal bytes give the same.
             pipeline_parallel: Likewise.
             replica: Its (rank, size) among workers with equal bytes, which take turns to store.
+            host_pages: Pages of the host pool to reserve for `Cache.alloc_host`, each one block.
+            io_backend: Forces one way of copying on a GPU.
             stream: Gives the CUDA stream that the engine is working on, as an integer. By default
                 torch's current stream for torch tensors, and else the default stream.
         """
@@ -115,6 +120,8 @@ class Client:
             tensor_parallel,
             pipeline_parallel,
             replica,
+            host_pages,
+            io_backend,
             stream or next((current_stream_of(t) for layer in pools[0][1] for t in layer), None),
         )
 
@@ -131,11 +138,24 @@ class Client:
         return status
 
     def clear(self, model: str | None = None) -> int:
-        """Forgets one model's chunks, or all, and returns how many went.
+        """Forgets one model's chunks and names, or all, and returns how many chunks went.
 
         Raises Error if a disk did not take it, so that a restart could bring them back.
         """
         return self._native.clear(model)
+
+    def sequences(
+        self, id: str | bytes | None = None, *, kind: Kind | None = None, model: str | None = None
+    ) -> list[dict[str, Any]]:
+        """What `kvdepot sequences --json` prints: the names that agree with all that is given."""
+        rows: list[dict[str, Any]] = json.loads(self._native.sequences_json(id, kind, model))
+        return rows
+
+    def release_sequences(
+        self, id: str | bytes | None = None, *, kind: Kind | None = None, model: str | None = None
+    ) -> int:
+        """Releases the names that `sequences` would list, and returns how many went."""
+        return self._native.release_sequences(id, kind, model)
 
     def flush(self, timeout: float | None = None) -> None:
         """Waits until all that was stored before is synced to a disk, or dropped.

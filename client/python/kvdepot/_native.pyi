@@ -1,9 +1,12 @@
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, final, type_check_only
+from collections import abc
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, final, type_check_only
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from typing_extensions import Self, Unpack
+
+from kvdepot._names import Name
 
 VERSION: str
 BUILT_WITH_CUDA: bool
@@ -14,6 +17,12 @@ _Mask: TypeAlias = NDArray[np.bool_]
 
 class Error(RuntimeError):
     """A call that cannot be made: the client is closed, or the daemon has refused an attach."""
+
+class NotFound(Error):
+    """There is no such name: it was never made, was released or has expired."""
+
+class ResourceExhausted(Error):
+    """All the room is pinned or in use. Nothing has changed."""
 
 class SlotsHeld(Error):
     """A wait ran out of time, and the daemon may still write the slots.
@@ -34,7 +43,7 @@ class Transfer(Generic[_Result_co]):
 
         A store returns the leading tokens now held, or 0 if it did not go through. It becomes
         visible only through `wait` or `poll`. A retrieve returns, for each token, whether it was
-        retrieved.
+        retrieved. By name, they may raise ResourceExhausted and NotFound.
         """
 
     def poll(self) -> bool:
@@ -118,6 +127,81 @@ class _TransferOptions(_PromptOptions, total=False):
     lease: Lease | int | None
     # Layers released at the start: by default all, and for store_layer none.
     released: int | None
+    # A store gives its tokens this name. A retrieve copies what the name has in common with them.
+    name: Name | None
+
+@final
+class Sequence:
+    """What a name stands for."""
+
+    @property
+    def tokens(self) -> NDArray[np.int64]: ...
+    @property
+    def options(self) -> dict[str, Any]:
+        """Its salt, adapter and media, as keyword arguments for a retrieve."""
+
+    @property
+    def cached_tokens(self) -> int:
+        """The leading tokens that a retrieve by name gives. The rest must be computed."""
+
+    @property
+    def storing(self) -> bool:
+        """Whether its store is still in progress."""
+
+@final
+class Sequences:
+    """The names of one identity. Their KV is stored and retrieved with `name=`.
+
+    An unknown name raises NotFound, and a lack of room ResourceExhausted. The first four methods
+    return the name's cached tokens.
+    """
+
+    def create(self, name: Name, tokens: ArrayLike = (), **options: Unpack[_PromptOptions]) -> int:
+        """Gives the name to `tokens`. A handoff or a prefix pins what is held of them."""
+
+    def update(self, name: Name, tokens: ArrayLike = (), **options: Unpack[_PromptOptions]) -> int:
+        """`create` for a name that exists. A conversation is then no longer in use."""
+
+    def shrink(self, name: Name, length: int) -> int:
+        """Keeps only the first `length` tokens."""
+
+    def fork(self, parent: Name, child: Name) -> int:
+        """Makes `child`, of any kind, stand for the same. They share their chunks."""
+
+    def fetch(self, name: Name, timeout: float | None = None) -> Sequence:
+        """Waits up to `timeout` seconds (0) for the name. A conversation is then in use."""
+
+    def end_use(self, name: Name) -> None:
+        """Makes a fetched conversation evictable again, with no update."""
+
+    def release(self, name: Name) -> None:
+        """Forgets it. Its chunks stay in the cache, unpinned unless another name has them."""
+
+    def __contains__(self, name: Name) -> bool: ...
+
+@final
+class Watch:
+    """Follows which tiers hold some prompts' chunks, for an engine that tells a router."""
+
+    def add(
+        self, tokens: ArrayLike, **options: Unpack[_PromptOptions]
+    ) -> list[tuple[int, int, int]]:
+        """Follows the full chunks. Returns (number, begin, end) of those that are new to it."""
+
+    def poll(self) -> tuple[list[tuple[int, Literal["host", "disk"], bool]], list[int]]:
+        """Each change as (number, tier, held), and the numbers that are no longer followed."""
+
+@final
+class LayerCounter:
+    """The loads that one forward pass needs, as one count of layers. It keeps them alive."""
+
+    def __init__(self) -> None: ...
+    @property
+    def done(self) -> int:
+        """The leading layers that all its loads have in place."""
+
+    def wait(self, layer: int, timeout: float | None = None) -> bool:
+        """Waits until each load of `layer` has it in place. False if one has failed."""
 
 class Finder:
     """Looks up prompts. With no daemon, they miss."""
@@ -126,6 +210,9 @@ class Finder:
     def key_space(self) -> bytes:
         """Names the identity, for `Client.finder` in another process."""
 
+    @property
+    def sequences(self) -> Sequences: ...
+    def watch(self) -> Watch: ...
     def lookup(self, tokens: ArrayLike, **options: Unpack[_PromptOptions]) -> int:
         """The number of leading tokens held."""
 
@@ -212,17 +299,60 @@ class Cache(Finder):
     ) -> Layerwise[_Mask]:
         """`retrieve`, waiting for each layer as it is needed."""
 
+    def alloc_host(self, n: int) -> NDArray[np.int64] | None:
+        """Handles of `n` of its host pages, or None if too few are free."""
+
+    def free_host(self, pages: ArrayLike) -> None: ...
+    def host_available(self) -> int: ...
+    @property
+    def page_size(self) -> int:
+        """Tokens in a host page, which holds one block of every pool."""
+
+    @property
+    def num_layers(self) -> int:
+        """The same as `layers`."""
+
+    @property
+    def device(self) -> str: ...
+    @property
+    def host_layout(self) -> Literal["layer_first"]: ...
+    @property
+    def io_backend(self) -> Literal["auto", "dma", "kernel"]: ...
+    def writeback(
+        self, src: ArrayLike, dst: ArrayLike, block_quota: int | None = None
+    ) -> Transfer[int]:
+        """Starts copying all layers of the blocks `src` to the host pages `dst`.
+
+        The result is the number of pages written: all or none. `block_quota` caps the thread
+        blocks of a GPU kernel.
+        """
+
+    def loadback(
+        self,
+        src: ArrayLike,
+        dst: ArrayLike,
+        layer: int | None = None,
+        *,
+        counter: LayerCounter | None = None,
+    ) -> Transfer[_Mask]:
+        """Starts copying one layer, or all, of the host pages `src` to the blocks `dst`.
+
+        The result has a bool for each page. All are False unless each was written under its handle.
+        """
+
     def detach(self) -> None:
         """Cancels the transfers in flight, and returns once the daemon has unmapped the memory."""
 
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
 
-class OutOfBlocks(Error):
+class OutOfBlocks(ResourceExhausted):
     """A block manager has too few free blocks for a call, which has changed nothing."""
 
 @type_check_only
 class _SwapOptions(_KeyOptions, total=False):
+    # Pins the sequence in the daemon from the swap out to the swap in.
+    name: Name | None
     # For each beam's transfer.
     timeout: float | None
 
@@ -311,14 +441,18 @@ class Client:
         chunk_size: int,
         save_unfull_chunk: bool,
         revision: str,
-        tensor_parallel: Sequence[int],
-        pipeline_parallel: Sequence[int],
-        replica: Sequence[int],
+        tensor_parallel: abc.Sequence[int],
+        pipeline_parallel: abc.Sequence[int],
+        replica: abc.Sequence[int],
+        host_pages: int,
+        io_backend: str,
         current_stream: Callable[[], int] | None,
     ) -> Cache: ...
-    def finder(self, key_space: bytes | Sequence[bytes]) -> Finder: ...
+    def finder(self, key_space: bytes | abc.Sequence[bytes]) -> Finder: ...
     def status_json(self) -> str: ...
     def clear(self, model: str | None) -> int: ...
+    def sequences_json(self, id: _Name, kind: str | None, model: str | None) -> str: ...
+    def release_sequences(self, id: _Name, kind: str | None, model: str | None) -> int: ...
     def flush(self, timeout: float | None) -> None: ...
     def close(self) -> None: ...
 
