@@ -452,7 +452,16 @@ def test_names_are_counted_listed_and_released_by_kind(small, new_worker):
         return cli("sequences", *arguments, "--socket", small.socket)
 
     header, *lines = run().stdout.splitlines()
-    assert header.split()[:8] == ["KIND", "ID", "MODEL", "OWNER", "TOKENS", "PINNED", "STATE", "AGE"]
+    assert header.split()[:8] == [
+        "KIND",
+        "ID",
+        "MODEL",
+        "OWNER",
+        "TOKENS",
+        "PINNED",
+        "STATE",
+        "AGE",
+    ]
     assert [line.split()[0] for line in lines] == ["handoff", "prefix", "prefix", "conversation"]
     assert "\x1b" not in lines[0]
     assert ("128.00 KiB" in lines[0], "evictable" in lines[3]) == (True, True)

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
-from scripted_engine import Engine, continuation, write_model
+import torch
+from scripted_engine import MODELS, Engine, continuation, write_model
+from vllm.distributed.kv_events import BlockStored
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.request import Request, RequestStatus
@@ -33,13 +35,16 @@ def start_engine(stack, model):
 
 
 @OVERLAP
-@pytest.mark.parametrize(("ranks", "graphs"), [(1, False), (1, True), (4, False)])
+@pytest.mark.parametrize("kind", MODELS)
+@pytest.mark.parametrize(
+    "split", [{}, {"graphs": True}, {"ranks": 4}, {"ranks": 2, "stages": 2}], ids=str
+)
 def test_chunked_prefill_and_decoded_tokens_hit_in_another_engine(
-    start_daemon, start_engine, ranks, graphs, async_scheduling
+    start_daemon, start_engine, kind, split, async_scheduling
 ):
     daemon = start_daemon()
     first, second = (
-        start_engine(daemon, ranks=ranks, graphs=graphs, async_scheduling=async_scheduling)
+        start_engine(daemon, kind=kind, **split, async_scheduling=async_scheduling)
         for _ in range(2)
     )
     assert first.answer(PROMPT, 100) == 699
@@ -52,14 +57,20 @@ def test_chunked_prefill_and_decoded_tokens_hit_in_another_engine(
 
 
 @OVERLAP
-@pytest.mark.parametrize("own_cache", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "own_cache"), [*((kind, True) for kind in MODELS), ("plain", False), ("mixed", False)]
+)
 @pytest.mark.parametrize("tier", ["host", "disk"])
 def test_preemptions_and_aborts_leave_right_bytes_and_nothing_held(
-    start_daemon, disk, start_engine, tier, own_cache, async_scheduling
+    start_daemon, disk, start_engine, tier, kind, own_cache, async_scheduling
 ):
     daemon = start_daemon(*[*disk.arguments, "--disk-only"] * (tier == "disk"))
     engine = start_engine(
-        daemon, blocks=60, enable_prefix_caching=own_cache, async_scheduling=async_scheduling
+        daemon,
+        kind=kind,
+        blocks={"sliding": 22, "plain": 60}.get(kind, 56),
+        enable_prefix_caching=own_cache,
+        async_scheduling=async_scheduling,
     )
     rng = np.random.default_rng(1)
     for _ in range(60):
@@ -77,7 +88,7 @@ def test_preemptions_and_aborts_leave_right_bytes_and_nothing_held(
     assert sum(request.num_preemptions for request in engine.requests) > 3
     assert daemon.status()["totals"]["retrieved_tokens"] > 1000
 
-    reader = start_engine(daemon, enable_prefix_caching=False)
+    reader = start_engine(daemon, kind=kind, enable_prefix_caching=own_cache)
     for request in engine.requests:
         reader.answer([*request.all_token_ids, 1])
     assert engine.spoilt_rows == reader.spoilt_rows == 0
@@ -124,6 +135,40 @@ def test_failed_load_is_recomputed_and_nothing_that_rests_on_it_is_stored(
     for request in requests:
         assert reader.answer([*request.all_token_ids, 1]) < 600
     assert reader.spoilt_rows == 0
+
+
+@OVERLAP
+@pytest.mark.parametrize("kind", ["sliding", "all_three"])
+def test_hybrid_load_copies_only_what_is_needed_and_starts_again_if_it_fails(
+    start_daemon, start_engine, kind, async_scheduling
+):
+    daemon = start_daemon()
+    writer, reader, unlucky = (
+        start_engine(daemon, kind=kind, ranks=2, async_scheduling=async_scheduling)
+        for _ in range(3)
+    )
+    writer.answer(PROMPT)
+    assert reader.answer(PROMPT) == REST
+    blocks = {"sliding": 3 * 3, "all_three": 1 + 5 + 37}[kind]
+    assert daemon.status()["totals"]["retrieved_bytes"] == 2 * blocks * 16 * 8 * 4
+
+    unlucky.ranks[-1].loses_next_loads = True
+    assert unlucky.answer(PROMPT) == 600
+    assert reader.spoilt_rows == unlucky.spoilt_rows == 0
+    daemon.wait_until_idle()
+
+
+def test_sliding_model_hits_where_a_prompt_parts_from_a_stored_one(start_daemon, start_engine):
+    daemon = start_daemon()
+    start_engine(daemon, kind="mixed").answer(PROMPT)
+    reader = start_engine(daemon, kind="mixed")
+    assert reader.answer([*PROMPT[:300], 1, 2, 3]) == 303 - 288
+    assert reader.spoilt_rows == 0
+
+
+def test_recurrent_model_needs_the_engines_own_prefix_cache(start_daemon, start_engine):
+    with pytest.raises(ValueError, match="--enable-prefix-caching"):
+        start_engine(start_daemon(), kind="recurrent", enable_prefix_caching=False)
 
 
 @pytest.mark.parametrize("ending", ["arrives", "fails", "aborted"])
@@ -210,10 +255,78 @@ def test_engine_shares_nothing_once_its_weights_were_updated(start_daemon, start
     assert [other.answer(PROMPT), other.answer(PROMPT[1:])] == [REST, 599]
 
 
+def test_draft_that_has_seen_the_next_token_is_not_given_to_a_prompt_with_another(
+    start_daemon, start_engine
+):
+    daemon = start_daemon()
+    start_engine(daemon, lookahead=1).answer(PROMPT)
+    reader = start_engine(daemon, lookahead=1, enable_prefix_caching=False)
+    assert reader.answer(PROMPT) == REST
+    assert reader.answer([*PROMPT[:513], *range(20)]) == 533 - 512
+    assert reader.answer([*PROMPT[:512], *range(20)]) == 532 - 256
+    assert reader.answer([7, *PROMPT[1:]]) == 600
+    assert reader.spoilt_rows == 0
+
+
+def test_engine_that_sleeps_is_unmapped_and_hits_in_its_new_memory(start_daemon, start_engine):
+    daemon = start_daemon()
+    engine = start_engine(daemon, enable_prefix_caching=False)
+    (rank,) = engine.ranks
+    engine.answer(PROMPT)
+    for _ in range(2):
+        rank.connector.unregister_kv_caches()
+    assert daemon.holdings()["mappings"] == 0
+
+    old = torch.zeros_like(rank.memory)
+    old.untyped_storage()._swap_data_ptr_(rank.memory.untyped_storage())
+    old.fill_(7)
+    for _ in range(2):
+        rank.connector.restore_kv_caches()
+    assert len(daemon.status()["attachments"]) == 1
+    assert engine.answer(PROMPT) == REST
+    assert engine.spoilt_rows == 0
+    assert (old == 7).all()
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_router_hears_what_each_tier_has_under_the_engines_own_hashes(
+    start_daemon, disk, start_engine, ranks
+):
+    daemon = start_daemon(*disk.arguments, size="8MiB")
+    engine = start_engine(daemon, ranks=ranks, events=True, blocks=300)
+
+    def heard():
+        engine.step()
+        held = {"GPU": {}, "CPU": {}, "STORAGE": {}}
+        for event in engine.events:
+            for i, name in enumerate(getattr(event, "block_hashes", ())):
+                if isinstance(event, BlockStored):
+                    parent = [event.parent_block_hash, *event.block_hashes][i]
+                    facts = parent, event.token_ids[i * 16 :][:16], event.extra_keys[i]
+                    held[event.medium][name] = facts
+                else:
+                    held[event.medium].pop(name, None)
+        return held
+
+    engine.answer(PROMPT, cache_salt="salt")
+    whole_chunks = dict(list(heard()["GPU"].items())[:32])
+    assert heard()["CPU"] == whole_chunks
+    wait_until(lambda: heard()["STORAGE"] == whole_chunks)
+
+    daemon.stop()
+    wait_until(lambda: heard()["CPU"] == heard()["STORAGE"] == {})
+    daemon.start()
+    wait_until(lambda: heard()["STORAGE"] == whole_chunks)
+    assert heard()["CPU"] == {}
+    engine.scheduler.reset_prefix_cache(reset_connector=True)
+    assert heard()["STORAGE"] == {}
+
+
 def test_what_cannot_be_served_is_refused_with_the_remedy(start_daemon, start_engine):
     config = start_engine(start_daemon()).scheduler.vllm_config
+    config.model_config.enable_sleep_mode = True
     for part, name, value, remedy in [
-        (config.model_config, "enable_sleep_mode", True, "--enable-sleep-mode"),
+        (config.device_config, "device_type", "cuda", "--enable-sleep-mode"),
         (config.parallel_config, "decode_context_parallel_size", 2, "turn it off"),
         (
             config.kv_transfer_config,

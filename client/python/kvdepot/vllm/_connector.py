@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from vllm.config import CUDAGraphMode
 from vllm.distributed import get_pp_group, get_tensor_model_parallel_rank
-from vllm.distributed.kv_transfer.kv_connector.v1.base import KVConnectorBase_V1, KVConnectorRole
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.distributed.kv_transfer.kv_connector.v1.base import (
+    KVConnectorBase_V1,
+    KVConnectorRole,
+    KVConnectorTransferResults,
+    SupportsHMA,
+)
 
 from kvdepot.vllm import _identity
-from kvdepot.vllm._messages import Handshake, Step
+from kvdepot.vllm._messages import Handshake, Report, Step
 from kvdepot.vllm._scheduler import SchedulerSide
 from kvdepot.vllm._worker import WorkerSide
 
 
-class DepotConnector(KVConnectorBase_V1):
+class DepotConnector(KVConnectorBase_V1, SupportsHMA):
     def __init__(self, vllm_config: Any, role: Any, kv_cache_config: Any) -> None:
         super().__init__(vllm_config, role, kv_cache_config)
         _identity.refuse_what_cannot_be_served(vllm_config)
         # Trouble in a cache must not fail a request.
         vllm_config.kv_transfer_config.kv_load_failure_policy = "recompute"
         if role == KVConnectorRole.SCHEDULER:
-            self._scheduler = SchedulerSide(vllm_config)
+            self._scheduler = SchedulerSide(vllm_config, kv_cache_config)
 
     @classmethod
     def kv_cache_access(cls, kv_transfer_config: Any) -> Any:
@@ -42,14 +47,8 @@ class DepotConnector(KVConnectorBase_V1):
 
     # In the scheduler.
 
-    def bind_kv_cache_manager(self, kv_cache_manager: Any) -> None:
-        super().bind_kv_cache_manager(kv_cache_manager)
-        kinds = [type(manager) for manager in kv_cache_manager.coordinator.single_type_managers]
-        if kinds != [FullAttentionManager]:
-            raise ValueError(
-                "kvdepot's connector needs every block kept as for full attention, but this model "
-                f"has {[kind.__name__ for kind in kinds]}: run it without the connector"
-            )
+    def bind_gpu_block_pool(self, gpu_block_pool: Any) -> None:
+        self._scheduler.block_pool = gpu_block_pool
 
     def set_xfer_handshake_metadata_pp_aware(self, metadata: dict[Any, Handshake]) -> None:
         self._scheduler.meet([metadata[ranks] for ranks in sorted(metadata)])
@@ -59,18 +58,31 @@ class DepotConnector(KVConnectorBase_V1):
     ) -> tuple[int, bool]:
         return self._scheduler.match(request, num_computed_tokens)
 
+    def may_load_async(self, request: Any) -> bool:
+        return self._scheduler.loads_in_background
+
     def update_state_after_alloc(self, request: Any, blocks: Any, num_external_tokens: int) -> None:
-        self._scheduler.admit(request, blocks.get_block_ids()[0], num_external_tokens)
+        self._scheduler.admit(request, blocks.get_block_ids(), num_external_tokens)
 
     def build_connector_meta(self, scheduler_output: Any) -> Step:
         return self._scheduler.next_step(scheduler_output)
 
     def update_connector_output(self, connector_output: Any) -> None:
-        if connector_output.invalid_block_ids:
-            self._scheduler.distrust_running()
+        self._scheduler.note(connector_output)
 
-    def request_finished(self, request: Any, block_ids: list[int]) -> tuple[bool, None]:
+    def request_finished_all_groups(
+        self, request: Any, block_ids: tuple[list[int], ...]
+    ) -> tuple[bool, None]:
         return self._scheduler.finish(request, block_ids), None
+
+    def has_pending_block_frees(self) -> bool:
+        return self._scheduler.stores.holds_blocks
+
+    def has_pending_push_work(self) -> bool:
+        return self._scheduler.stores.holds_blocks
+
+    def take_events(self) -> Iterable[Any]:
+        return self._scheduler.take_events()
 
     def reset_cache(self) -> bool:
         self._scheduler.forget_weights()
@@ -81,6 +93,12 @@ class DepotConnector(KVConnectorBase_V1):
     def register_kv_caches(self, kv_caches: dict[str, torch.Tensor]) -> None:
         ranks = get_tensor_model_parallel_rank(), get_pp_group().rank_in_group
         self._worker = WorkerSide(self._vllm_config, self._kv_cache_config, kv_caches, *ranks)
+
+    def unregister_kv_caches(self) -> None:
+        self._worker.sleep()
+
+    def restore_kv_caches(self) -> None:
+        self._worker.wake()
 
     def get_handshake_metadata(self) -> Handshake:
         return self._worker.handshake
@@ -104,8 +122,11 @@ class DepotConnector(KVConnectorBase_V1):
     def wait_for_save(self) -> None:
         """No step waits for a store."""
 
-    def get_finished(self, finished_req_ids: set[str]) -> tuple[set[str], set[str]]:
-        return self._worker.poll()
+    def get_transfer_results(self, finished_req_ids: set[str]) -> Any:
+        return KVConnectorTransferResults(*self._worker.poll())
+
+    def build_connector_worker_meta(self) -> Report | None:
+        return self._worker.take_report()
 
     def get_block_ids_with_load_errors(self) -> set[int]:
         return self._worker.take_bad_blocks()

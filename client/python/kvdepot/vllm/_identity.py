@@ -30,8 +30,16 @@ def refuse_what_cannot_be_served(config: Any) -> None:
         raise ValueError("kvdepot cannot serve context parallelism: turn it off")
     if getattr(config.cache_config, "calculate_kv_scales", False):
         raise ValueError("kvdepot cannot share KV whose scales vary: drop --calculate-kv-scales")
-    if config.model_config.enable_sleep_mode:
-        raise ValueError("kvdepot cannot map the memory of sleep mode: drop --enable-sleep-mode")
+    if config.model_config.enable_sleep_mode and config.device_config.device_type != "cpu":
+        raise ValueError(
+            "kvdepot cannot map the GPU memory of sleep mode: drop --enable-sleep-mode"
+        )
+
+
+def lookahead_of(config: Any) -> int:
+    """How many later tokens a draft's KV for one token depends on."""
+    eagle = config.speculative_config is not None and config.speculative_config.use_eagle()
+    return getattr(config, "num_hash_lookahead_tokens", int(eagle))
 
 
 def fingerprint(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from vllm.distributed.kv_transfer.kv_connector.v1.base import (
     KVConnectorHandshakeMetadata,
     KVConnectorMetadata,
+    KVConnectorWorkerMetadata,
 )
 
 
@@ -27,9 +29,12 @@ class Copy:
     tokens: NDArray[np.int32]
     # Salt, adapter and media.
     options: dict[str, Any]
-    block_ids: list[int]
+    # For each group, with -1 for what vLLM does not have.
+    block_ids: list[list[int]]
     begin: int
     end: int
+    # Set for a store whose blocks are held until every worker has reported this.
+    ticket: int | None = None
 
 
 @dataclass
@@ -42,3 +47,13 @@ class Step(KVConnectorMetadata):
     preempted: set[str] = field(default_factory=set)
     # Requests whose blocks are kept until the workers say that their stores have ended.
     finished: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Report(KVConnectorWorkerMetadata):
+    """For each ticket, the workers whose store has ended."""
+
+    tickets: Counter[int]
+
+    def aggregate(self, other: Report) -> Report:
+        return Report(self.tickets + other.tickets)

@@ -1,146 +1,145 @@
-"""The scheduler's side: looks prompts up, and says what the workers are to load and store.
-
-Tokens are stored only once the scheduler has seen their step end with no failed load on any worker.
-A worker cannot know that of the others. So no KV that rests on a bad load enters the cache, a store
-needs nothing from the forward pass, and decoded tokens go the same way as a prompt's.
-"""
+"""The scheduler's side: looks prompts up, and says what the workers are to load and store."""
 
 from __future__ import annotations
 
 import secrets
-from dataclasses import dataclass
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 import kvdepot
-from kvdepot.vllm import _identity
-from kvdepot.vllm._messages import Copy, Handshake, Step
-
-# A request that runs on is stored again after so many more tokens.
-_STORE_INTERVAL = 2048
-
-
-@dataclass
-class _Tracked:
-    request: Any
-    options: dict[str, Any]
-    lease: kvdepot.Lease | None = None
-    # What it had before its first step since it was admitted, and how much of it is stored.
-    admitted_with: int | None = None
-    stored: int = 0
-    # Its KV may rest on a failed load, or on other weights.
-    tainted: bool = False
-
-    def confirmed(self) -> int:
-        """The tokens whose KV is known to be in place."""
-        request = self.request
-        tokens: int = request.num_computed_tokens - request.num_in_flight_tokens
-        has_run = self.admitted_with is not None and tokens > self.admitted_with
-        return min(tokens, request.num_tokens) if has_run else 0
-
-    def copy(self, block_ids: list[int], begin: int, end: int, *, whole: bool = False) -> Copy:
-        tokens = np.asarray(self.request.all_token_ids[: None if whole else end], np.int32)
-        return Copy(self.request.request_id, tokens, self.options, list(block_ids), begin, end)
+from kvdepot.vllm import _groups, _identity
+from kvdepot.vllm._events import Announcer
+from kvdepot.vllm._hybrid_stores import HybridStores, mark_absent
+from kvdepot.vllm._messages import Handshake, Step
+from kvdepot.vllm._plain_stores import PlainStores
+from kvdepot.vllm._tracked import Tracked
 
 
 class SchedulerSide:
-    def __init__(self, config: Any) -> None:
-        self._client = kvdepot.connect(_identity.setting(config, "socket"))
+    def __init__(self, config: Any, cache_config: Any) -> None:
+        self._config = config
+        self._rules = _groups.rules_of(cache_config)
+        # vLLM can undo a failed load in the middle of a step only if there is one group.
+        self.loads_in_background = not _groups.is_plain(self._rules)
         self._reads = config.kv_transfer_config.is_kv_consumer
         self._writes = config.kv_transfer_config.is_kv_producer
+        self._lookahead = _identity.lookahead_of(config)
+        self._client = kvdepot.connect(_identity.setting(config, "socket"))
+        self.block_pool: Any = None
         self._finder: kvdepot.Finder | None = None
-        self._tracked: dict[str, _Tracked] = {}
+        self.stores: PlainStores | HybridStores = PlainStores()
+        self._announcer: Announcer | None = None
+        self._tracked: dict[str, Tracked] = {}
         self._adapters: dict[tuple[int, str], str | None] = {}
         self._kernels = ""
         self._weights = ""  # empty for those that the engine started with
         self._step = Step()
         self._hits: dict[str, tuple[int, bool]] = {}
-        self._last_stores: list[Copy] = []
 
     def meet(self, workers: list[Handshake]) -> None:
         self._finder = self._client.finder([worker.key_space for worker in workers])
         self._kernels = _identity.digest([worker.kernels for worker in workers])
+        if self.loads_in_background:
+            chunk_size = _groups.chunk_size_of(self._rules, bool(self._config.speculative_config))
+            self.stores = HybridStores(self._rules, chunk_size, self.block_pool, len(workers))
+        if getattr(self._config.kv_events_config, "enable_kv_cache_events", False):
+            rule = min(self._rules, key=lambda rule: (rule.recurrent, bool(rule.window)))
+            watch = self._finder.watch()
+            self._announcer = Announcer(watch, rule.block_size, self.block_pool.hash_block_size)
 
     def match(self, request: Any, computed: int) -> tuple[int, bool]:
-        """The tokens that can be loaded after `computed`, and whether that takes a disk."""
+        """The tokens that can be loaded after `computed`, and whether in the background."""
         tracked = self._track(request)
-        limit = request.num_tokens - 1  # the last is computed, for its logits
         wanted = self._reads and not getattr(request, "skip_reading_prefix_cache", False)
-        if tracked is None or self._finder is None or not wanted or computed >= limit:
+        if tracked is None or self._finder is None or not wanted or tracked.load_failed:
             return 0, False
-        tokens = np.asarray(request.all_token_ids[:], np.int32)
-        lease = self._finder.lease(tokens, limit=limit, **tracked.options)
+        limit = tracked.keyed(request.num_tokens - 1)  # the last is computed, for its logits
+        if computed >= limit:
+            return 0, False
+        lease = self._finder.lease(tracked.keys(), limit=limit, **tracked.options)
         if lease.tokens <= computed:
             tracked.lease = None
             return 0, False
         tracked.lease = lease
-        self._hits[request.request_id] = computed, lease.disk_tokens > 0
-        return lease.tokens - computed, lease.disk_tokens > 0
+        background = self.loads_in_background or lease.disk_tokens > 0
+        self._hits[request.request_id] = computed, background
+        return lease.tokens - computed, background
 
-    def admit(self, request: Any, block_ids: list[int], loaded: int) -> None:
+    def admit(self, request: Any, block_ids: tuple[list[int], ...], loaded: int) -> None:
         hit = self._hits.pop(request.request_id, None)
         tracked = self._tracked.get(request.request_id)
         if tracked is None:
             return
         tracked.admitted_with = None
         if hit and loaded:
-            begin, from_disk = hit
-            loads = self._step.background_loads if from_disk else self._step.loads
-            loads.append(tracked.copy(block_ids, begin, begin + loaded, whole=True))
+            begin, background = hit
+            loads = self._step.background_loads if background else self._step.loads
+            tables = mark_absent(self.block_pool, block_ids)
+            loads.append(tracked.load(tables, begin, begin + loaded))
+            self._announce(tracked, begin + loaded)
 
     def next_step(self, output: Any) -> Step:
         step, self._step = self._step, Step()
-        step.stores, self._last_stores = self._last_stores, []
-        step.preempted = set(output.preempted_req_ids or ())
-        for request_id in step.preempted & self._tracked.keys():
+        for request_id in self._tracked.keys() & (output.preempted_req_ids or ()):
             self._tracked[request_id].stored = 0
         for request_id in output.num_scheduled_tokens.keys() & self._tracked.keys():
             tracked = self._tracked[request_id]
             if tracked.admitted_with is None:
                 tracked.admitted_with = tracked.request.num_computed_tokens
-            confirmed = tracked.confirmed()
-            if confirmed:
+            if tracked.confirmed():
                 tracked.lease = None
-            prefilled = tracked.stored < tracked.request.num_prompt_tokens <= confirmed
-            due = prefilled or confirmed >= tracked.stored + _STORE_INTERVAL
-            if due and self._writes and not tracked.tainted:
-                (block_ids,) = output.kv_connector_block_state.get_block_ids(request_id)
-                step.stores.append(tracked.copy(block_ids, 0, confirmed))
-                tracked.stored = confirmed
+        if self._writes:
+            for tracked, end in self.stores.plan(output, self._tracked, step):
+                self._announce(tracked, end)
         return step
 
-    def finish(self, request: Any, block_ids: list[int]) -> bool:
+    def note(self, output: Any) -> None:
+        """Takes in what the workers have said of a step."""
+        if output.invalid_block_ids:
+            self._distrust_running()
+        for request_id in output.failed_recving & self._tracked.keys():
+            self._tracked[request_id].load_failed = True
+        if output.kv_connector_worker_meta is not None:
+            self.stores.note(output.kv_connector_worker_meta)
+
+    def finish(self, request: Any, block_ids: tuple[list[int], ...]) -> bool:
         """Whether its blocks must be kept until the workers are done with them."""
         self._hits.pop(request.request_id, None)
         tracked = self._tracked.pop(request.request_id, None)
-        confirmed = tracked.confirmed() if tracked and self._writes else 0
-        if tracked is None or not (confirmed or tracked.stored):
+        if tracked is None or not self._writes:
             return False
-        if confirmed > tracked.stored and not tracked.tainted:
-            self._last_stores.append(tracked.copy(block_ids, 0, confirmed))
-        self._step.finished.add(request.request_id)
-        return True
+        keep = self.stores.finish(tracked, block_ids)
+        self._announce(tracked, tracked.stored)
+        return keep
 
-    def distrust_running(self) -> None:
-        """Requests share blocks, so any that have begun may rest on the bad KV."""
-        self._last_stores.clear()
-        for tracked in self._tracked.values():
-            tracked.tainted = True
+    def take_events(self) -> Iterable[Any]:
+        return self._announcer.take() if self._announcer else ()
 
     def forget_weights(self) -> None:
         """From here on it shares no KV: nothing says which weights it has now."""
-        self.distrust_running()
+        self._distrust_running()
         self._weights = secrets.token_hex(16)
         for tracked in self._tracked.values():
             tracked.options = self._options_of(tracked.request) or tracked.options
+        if self._announcer and self._finder:
+            self._announcer.start_afresh(self._finder.watch())
 
     def close(self) -> None:
         self._client.close()
 
-    def _track(self, request: Any) -> _Tracked | None:
+    def _announce(self, tracked: Tracked, end: int) -> None:
+        if self._announcer:
+            self._announcer.follow(tracked, end)
+
+    def _distrust_running(self) -> None:
+        """Requests share blocks, so any that have begun may rest on the bad KV."""
+        self.stores.drop_unsent()
+        for tracked in self._tracked.values():
+            tracked.tainted = True
+
+    def _track(self, request: Any) -> Tracked | None:
         if request.request_id not in self._tracked and (options := self._options_of(request)):
-            self._tracked[request.request_id] = _Tracked(request, options)
+            self._tracked[request.request_id] = Tracked(request, options, self._lookahead)
         return self._tracked.get(request.request_id)
 
     def _options_of(self, request: Any) -> dict[str, Any] | None:
@@ -149,21 +148,21 @@ class SchedulerSide:
             request.sampling_params is None
             or request.prompt_embeds is not None
             or request.resumable
+            or request.num_tokens < self._lookahead
         ):
             return None
         adapter = self._adapter_of(request.lora_request) if request.lora_request else ""
         if adapter is None:
             return None
-        return {
-            "salt": _identity.digest([self._kernels, self._weights, request.cache_salt]),
-            "adapter": adapter,
-            "media": {
-                item.mm_position.offset: _identity.digest(
-                    [item.identifier, item.mm_position.length]
-                )
-                for item in request.mm_features
-            },
-        }
+        # By the first token whose KV depends on it. Each covers those before: they may meet there.
+        media, seen = {}, ""
+        for item in request.mm_features:
+            place = item.mm_position
+            seen = _identity.digest([seen, item.identifier, place.offset, place.length])
+            media[max(place.offset - self._lookahead, 0)] = seen
+        unkeyed = request.all_token_ids[: self._lookahead]
+        salt = _identity.digest([self._kernels, self._weights, request.cache_salt, unkeyed])
+        return {"salt": salt, "adapter": adapter, "media": media}
 
     def _adapter_of(self, lora: Any) -> str | None:
         """None once its files have changed, since a worker may then have either version."""
