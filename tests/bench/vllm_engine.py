@@ -9,7 +9,7 @@ from bench.reference import timed
 from harness.daemon import Daemon, wait_until
 from harness.vllm_server import Server
 
-TOKENS, ROUNDS = 2000, 5
+TOKENS, ROUNDS, PAIRS = 2000, 5, 200
 rng = np.random.default_rng()
 
 
@@ -22,11 +22,11 @@ def first_token_ms(server, prompts):
 
 
 def slowdown(plain, caching, order):
-    """On three unique prompts. An engine spins for a while when idle, so the other is frozen."""
-    prompts, seconds = [draw(600) for _ in range(3)], {}
+    """On one unique prompt. An engine spins for a while when idle, so the other is frozen."""
+    prompt, seconds = draw(600), {}
     for server, other in [(plain, caching), (caching, plain)][::order]:
         with other.frozen():
-            seconds[server] = sum(timed(server.generate, prompt, 16) for prompt in prompts)
+            seconds[server] = timed(server.generate, prompt, 16)
     return seconds[caching] / seconds[plain]
 
 
@@ -56,9 +56,11 @@ def main():
             )
             print(f"{disk:.0f} ms from disk ({cold / disk:.1f}x)")
 
-            ratios = [slowdown(plain, second, order=(-1) ** number) for number in range(20)]
-            low, middle, high = np.percentile(ratios, [25, 50, 75])
-            print(f"unique prompts take {middle:.3f}x as long (quartiles {low:.3f}, {high:.3f})")
+            ratios = [slowdown(plain, second, order=(-1) ** number) for number in range(PAIRS)]
+            resampled = np.median(rng.choice(ratios, (10_000, PAIRS)), axis=1)
+            low, high = np.percentile(resampled, [2.5, 97.5])
+            print(f"unique prompts take {median(ratios):.3f}x as long, the median of {PAIRS} pairs")
+            print(f"  (95% interval {low:.3f} to {high:.3f})")
 
 
 if __name__ == "__main__":

@@ -55,8 +55,8 @@ class PlainClient(contextlib.ExitStack):
         self.ticket = int.from_bytes(ticket, "little")
         os.close(own_pidfd), os.close(daemon_pidfd)
 
-    def stream(self, name):
-        request = "TransferRequest" if name.endswith("Layer") else f"{name}Request"
+    def stream(self, name, request=None):
+        request = request or ("TransferRequest" if name.endswith("Layer") else f"{name}Request")
         stream = Stream(getattr(self.stub, name), getattr(self.pb, request))
         self.callback(stream.requests.put, None)
         return stream

@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import copy
 import itertools
-import re
 import weakref
 
 import numpy as np
@@ -13,7 +12,7 @@ import torch
 
 import kvdepot
 from harness.cpu import Cpu
-from harness.daemon import ROOT, wait_until
+from harness.daemon import wait_until
 from harness.kv import LAYOUTS, Kv, Shape
 from harness.worker import prompt
 
@@ -562,16 +561,6 @@ def test_blocks_that_the_daemon_may_still_write_are_set_aside(
     assert manager.swap_in(cache, 1, tokens) == [20]
     paged.assert_holds(1, [tokens])
     cache.detach()
-
-
-def test_documented_beam_search_equals_one_without_paging(daemon, monkeypatch):
-    monkeypatch.setenv("KVDEPOT_SOCKET", daemon.socket)
-    page = (ROOT / "docs/blocks.md").read_text()
-    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    names = {}
-    exec(example, names)
-    assert names["beams"] == names["plain"]
-    assert names["back"] > len(names["prompt"])
 
 
 def test_torch_tensors_serve_as_pools_and_as_arguments(daemon, torch_device, connect):

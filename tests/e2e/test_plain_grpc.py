@@ -47,6 +47,47 @@ def test_round_trip_needs_no_kvdepot_library(stubs, daemon):
     subprocess.run([sys.executable, plain_client.__file__, stubs, daemon.socket], check=True)
 
 
+def test_names_host_pages_and_events_need_no_library(client):
+    message = client.describe()
+    message.host_pages = 2
+    client.attach(message)
+    client.memory[:] = os.urandom(len(client.memory))
+    pb, name = client.pb, {"kind": "HANDOFF", "id": b"request"}
+    events, names = client.stream("Events"), client.stream("Sequences", "SequenceRequest")
+    assert not events.send().receive().events
+
+    def store(start):
+        stream = client.stream("StoreLayer").send(start=start).send(released=3)
+        stream.until("done", 3)
+        return stream.send(commit={}).until("ended").held_tokens
+
+    def retrieve(start):
+        return (
+            client.stream("RetrieveLayer").send(start=start).send(released=3).until("ended").outcome
+        )
+
+    about = {"key_space": [client.attached.key_space], "name": name}
+    assert names.send(**about, fetch={}).receive().code == grpc.StatusCode.NOT_FOUND.value[0]
+    assert retrieve(client.start(TOKENS, range(20), name=name)) == pb.Ended.NOT_FOUND
+    names.send(**about, fetch={"wait_ms": 60_000})
+    assert store(client.start(TOKENS, range(20), name=name)) == 20
+    assert names.receive().prompt.tokens == list(TOKENS)
+    assert [event.held for event in events.send().receive().events] == [True] * 3
+    for bad in {"name": {"id": b"x"}, "fetch": {}}, {"list": {"kind": 9}}, {}:
+        assert names.send(**about | bad).receive().code == grpc.StatusCode.INVALID_ARGUMENT.value[0]
+
+    def pages(block, epoch, page=1):
+        return client.start([], pages={"blocks": [block], "pages": [epoch << 32 | page]})
+
+    assert store(pages(0, epoch=5)) == 1
+    assert retrieve(pages(9, epoch=6)) == pb.Ended.FAILED
+    assert retrieve(pages(9, epoch=5)) == pb.Ended.DONE
+    assert client.rows(2, range(36, 40)) == client.rows(2, range(4))
+    for outside in pages(16, epoch=5), pages(9, epoch=5, page=2):
+        with pytest.raises(grpc.RpcError, match="INVALID_ARGUMENT"):
+            retrieve(outside)
+
+
 def test_health_and_reflection_are_served(client):
     health = health_pb2_grpc.HealthStub(client.channel)
     for service in "", "kvdepot.v1.Depot":

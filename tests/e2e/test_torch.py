@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import re
 import subprocess
 import sys
 
@@ -10,7 +9,6 @@ import pytest
 import torch
 
 import kvdepot
-from harness.daemon import ROOT
 
 
 def empty(shape, dtype, device):
@@ -95,11 +93,3 @@ threading.Thread(target=look, daemon=True).start()
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/clients.md", "docs/models.md"])
-def test_documented_example_runs(daemon, monkeypatch, page):
-    monkeypatch.setenv("KVDEPOT_SOCKET", daemon.socket)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    exec("\n".join(blocks), {})
-    assert daemon.status()["chunks"] > 0

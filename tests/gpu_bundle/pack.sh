@@ -22,7 +22,7 @@ done
 cp -r tests/{bench,conftest.py,data,e2e,harness} "$root/tests"
 rm "$root"/tests/e2e/{test_plain_grpc,plain_client}.py # they need grpcio-tools, and no GPU
 cp README.md pyproject.toml client/example/demo.py "$root"
-cp docs/{clients,models}.md "$root/docs"
+cp docs/*.md "$root/docs"
 cp tests/gpu_bundle/run.py "$root/run"
 git describe --always --dirty >"$root/COMMIT" 2>/dev/null || echo unknown >"$root/COMMIT"
 "$PYTHON" -m pip install -q --no-compile --target "$root/python" pytest pytest-timeout

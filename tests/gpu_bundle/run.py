@@ -51,7 +51,7 @@ def plan(simulated):
 
     others = sorted({p.name for p in ROOT.glob("tests/e2e/test_*")} - {*KILL_TESTS, *TORCH_TESTS})
     others.remove("test_round_trip.py")
-    apart = "test_disk.py", "test_model_shapes.py"
+    apart = "test_disk.py", "test_model_shapes.py", "test_host_pages.py"
     others = [name for name in others if name not in apart]
     bench = ["bin/kvdepot", "bench", "--device", "cuda", "--tier", "host"]
     small = ["--layers", "1", "--rounds", "1"]
@@ -65,7 +65,7 @@ def plan(simulated):
         [
             Step("conformance: round trips", 170, pytest("test_round_trip.py")),
             Step("conformance: the rest", 170, pytest(*others)),
-            Step("conformance: disks and model shapes", 170, pytest(*apart)),
+            Step("conformance: disks, model shapes, host pages", 170, pytest(*apart)),
             Step("kill tests", 170, pytest(*KILL_TESTS)),
             Step(
                 "torch interop",
