@@ -23,6 +23,7 @@ CONNECTOR = {
 ENVIRONMENT = {
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_SERVER_DEV_MODE": "1",
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_CPU_KVCACHE_SPACE": "1",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -31,16 +32,16 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Server:
-    def __init__(self, daemon, *arguments):
+    def __init__(self, daemon, *arguments, model=MODEL):
         """With no `daemon`, it runs without the connector."""
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
         # That build's `vllm` script does not start, since its package has another name.
         command = [Path(os.environ["KVDEPOT_VLLM_CPU"]) / "bin/python", "-m"]
-        command += ["vllm.entrypoints.openai.api_server", "--model", MODEL, *arguments]
+        command += ["vllm.entrypoints.openai.api_server", "--model", model]
         command += f"--host 127.0.0.1 --port {port} --dtype float32 --enforce-eager".split()
-        command += ["--max-model-len", "4096"]
+        command += ["--max-model-len", "4096", *arguments]
         env = os.environ | ENVIRONMENT
         if daemon:
             command += ["--kv-transfer-config", json.dumps(CONNECTOR)]
@@ -50,11 +51,14 @@ class Server:
             command, env=env, stdout=self.log, stderr=self.log, start_new_session=True
         )
 
+    def last_words(self):
+        self.log.seek(0)
+        return self.log.read()[-30000:]
+
     def serving(self):
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(0.2)
-            self.log.seek(0)
-            raise AssertionError(self.log.read()[-8000:])
+            raise AssertionError(self.last_words())
         with contextlib.suppress(urllib.error.URLError), _direct.open(f"{self.url}/health"):
             return True
         return False
@@ -63,9 +67,9 @@ class Server:
         wait_until(self.serving, timeout=600)
         return self
 
-    def stream(self, prompt, count):
+    def stream(self, prompt, count, **options):
         """Yields the greedy tokens as they come."""
-        options = {"temperature": 0, "stream": True, "return_token_ids": True, "ignore_eos": True}
+        options |= {"temperature": 0, "stream": True, "return_token_ids": True, "ignore_eos": True}
         body = json.dumps({"prompt": prompt, "max_tokens": count, **options}).encode()
         request = urllib.request.Request(
             f"{self.url}/v1/completions", body, {"Content-Type": "application/json"}
@@ -73,10 +77,16 @@ class Server:
         with _direct.open(request) as response:
             for line in response:
                 if line.startswith(b"data: {"):
+                    assert b'"choices"' in line, self.last_words()
                     yield from json.loads(line[6:])["choices"][0]["token_ids"]
 
-    def generate(self, prompt, count):
-        return list(self.stream(prompt, count))
+    def generate(self, prompt, count, **options):
+        return list(self.stream(prompt, count, **options))
+
+    def reset_own_cache(self):
+        """False while it has blocks in use."""
+        with _direct.open(f"{self.url}/reset_prefix_cache", b"") as response:
+            return json.load(response)["success"]
 
     @contextlib.contextmanager
     def frozen(self):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tiny_models
 
 from harness.daemon import wait_until
 from harness.vllm_server import Server
@@ -68,3 +69,27 @@ def test_every_rank_of_a_split_engine_gets_its_shard_back(start_daemon, expected
         wait_until(lambda: daemon.status()["totals"]["stored_tokens"] == ranks * 1024)
         assert server.generate(LONG, 8) == expected["long"][:8]
         assert retrieved(daemon) == ranks * 1024
+
+
+@pytest.mark.parametrize(
+    ("shape", "flags"),
+    [("sliding", []), ("mixed", []), ("recurrent", ["--dtype", "bfloat16"]), ("mla", [])],
+)
+def test_model_of_another_shape_answers_alike_from_the_cache(start_daemon, tmp_path, shape, flags):
+    daemon, model = start_daemon(size="1GiB"), tiny_models.write(shape, tmp_path)
+    prompt, other = ([token % 1000 for token in tokens] for tokens in (LONG, OTHER))
+    flags = ["--skip-tokenizer-init", "--enable-prefix-caching", *flags]
+    with Server(daemon, *flags, model=model) as server:
+        cold = server.start().generate(prompt, 70)
+        next_turn = [*prompt, *cold, *other[:9]]
+        assert len(set(cold)) > 10
+        cold_next_turn = server.generate(next_turn, 20, cache_salt="a miss in both caches")
+        assert retrieved(daemon) == 0
+
+        wait_until(server.reset_own_cache)
+        server.generate(other, 1)  # over the blocks that had the prompt
+        assert server.generate(prompt, 70) == cold
+        assert (first := retrieved(daemon)) >= 1024
+        wait_until(server.reset_own_cache)
+        assert server.generate(next_turn, 20) == cold_next_turn
+        assert retrieved(daemon) - first >= first
