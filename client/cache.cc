@@ -81,7 +81,7 @@ absl::StatusOr<std::shared_ptr<Transfer>> Cache::Send(Direction direction,
   const std::shared_ptr<Session> session = connection_->GetSession(*offer_);
   const std::shared_ptr<CounterSlot> slot = session ? session->NewSlot() : nullptr;
   std::shared_ptr<Transfer> transfer =
-      OwnInThisProcess(new Transfer(shared_from_this(), direction, slot));
+      OwnInThisProcess(new Transfer(shared_from_this(), direction, slot, start.has_pages()));
   if (slot) {
     start.set_attachment(session->attachment());
     start.mutable_counters()->set_index(slot->index());

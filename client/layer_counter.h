@@ -1,5 +1,6 @@
 #pragma once
 
+#include <condition_variable>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -18,20 +19,23 @@ class LayerCounter : Immovable {
   // `load` is a retrieve of one layer, or of all.
   void Add(std::shared_ptr<Transfer> load, std::optional<uint32_t> layer = std::nullopt);
 
-  // Waits until every load so far that has `layer` has it in place. False if one has failed. The
-  // errors are those of Transfer's waits.
+  // Waits until there is a load of `layer`, and then until each that there is has it in place.
+  // False if one has failed. The errors are those of Transfer's waits.
   absl::StatusOr<bool> Wait(uint32_t layer, std::optional<Duration> timeout = std::nullopt) const;
 
-  // The leading layers that all loads so far have in place. Does not wait.
+  // The leading layers that have loads, all of which have them in place. Does not wait.
   uint32_t Done() const;
 
  private:
   struct Load {
     std::shared_ptr<Transfer> transfer;
     std::optional<uint32_t> layer;
+
+    bool Has(uint32_t number) const { return layer.value_or(number) == number; }
   };
 
   mutable std::mutex mutex_;
+  mutable std::condition_variable added_;
   std::vector<Load> loads_;
 };
 

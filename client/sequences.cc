@@ -138,7 +138,9 @@ absl::StatusOr<bool> Sequences::Contains(const Name& name) const {
   KVDEPOT_ASSIGN_OR_RETURN(Request request, About(*connection_, key_space_, name));
   request.mutable_contains();
   const Answer answer = Ask(*connection_, request);
-  return answer.ok() && answer->count() > 0;
+  if (absl::IsNotFound(answer.status())) return false;
+  KVDEPOT_RETURN_IF_ERROR(answer.status());
+  return answer->count() > 0;
 }
 
 absl::Status Sequences::Release(const Name& name) const {

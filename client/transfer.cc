@@ -13,6 +13,9 @@ namespace {
 // A daemon that dies cannot wake anyone, so a sleeper looks this often.
 constexpr auto kLivenessInterval = std::chrono::milliseconds(20);
 
+// Until a cancelled writeback has drained, another to the same pages would fail.
+constexpr auto kPagesDrainTime = std::chrono::milliseconds(250);
+
 TokenRange TokensOf(const TransferCounters& counters) {
   return {.begin = counters.first_token, .end = counters.end_token};
 }
@@ -20,9 +23,10 @@ TokenRange TokensOf(const TransferCounters& counters) {
 }  // namespace
 
 Transfer::Transfer(std::shared_ptr<Cache> cache, Direction direction,
-                   std::shared_ptr<CounterSlot> slot)
+                   std::shared_ptr<CounterSlot> slot, bool of_pages)
     : cache_(std::move(cache)),
       direction_(direction),
+      of_pages_(of_pages),
       accept_by_(Clock::now() + cache_->connection_->options().call_timeout),
       slot_(std::move(slot)) {}
 
@@ -191,6 +195,10 @@ bool Transfer::NoteEnd(const CounterSlot& slot, bool idle) {
 void Transfer::RequestCancel(const CounterSlot& slot) {
   if (NoteEnd(slot, false)) return;
   if (!slot.Withdraw()) slot.Decide(Verdict::kCancel);
+  if (of_pages_ && direction_ == Direction::kStore &&
+      slot.session().link().CheckNotStalled().ok()) {
+    slot.counters().Await(kProgressEnded, Clock::now() + kPagesDrainTime);
+  }
   // What a store copies from here on is never committed, so there is nothing to wait for.
   if (!NoteEnd(slot, false) && direction_ == Direction::kStore) End(Outcome::kCancelled, {});
 }

@@ -72,7 +72,8 @@ class Transfer : Immovable {
   friend class Cache;
 
   // With no slot, it has ended with nothing copied.
-  Transfer(std::shared_ptr<Cache> cache, Direction direction, std::shared_ptr<CounterSlot> slot);
+  Transfer(std::shared_ptr<Cache> cache, Direction direction, std::shared_ptr<CounterSlot> slot,
+           bool of_pages);
 
   // Null once the transfer has ended.
   std::shared_ptr<CounterSlot> slot() const;
@@ -89,6 +90,7 @@ class Transfer : Immovable {
 
   const std::shared_ptr<Cache> cache_;
   const Direction direction_;
+  const bool of_pages_;
   const Deadline accept_by_;
   std::atomic<bool> reported_slots_held_ = false;  // by the latest wait
 

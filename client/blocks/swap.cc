@@ -7,6 +7,7 @@
 
 #include "client/blocks/manager.h"
 #include "client/cache.h"
+#include "client/offer.h"
 #include "core/base/status.h"
 
 namespace kvdepot::client {
@@ -79,13 +80,18 @@ absl::Status CheckTokensFit(const Swap& swap, const Beams& beams, uint32_t block
   return absl::OkStatus();
 }
 
+// Opaque blocks move only whole.
+uint32_t MovableTokens(const Cache& cache, const Swap& swap) {
+  return RoundDown(static_cast<uint32_t>(swap.tokens[0].size()), cache.offer().key_space.cell_size);
+}
+
 absl::StatusOr<uint32_t> StoreBeam(Cache& cache, const Swap& swap, const Beams& beams,
                                    size_t beam) {
   Request request = RequestOf(swap, beams, beam);
   request.name = NameOf(swap, beam);
   KVDEPOT_ASSIGN_OR_RETURN(const auto store, cache.Store(request));
   KVDEPOT_ASSIGN_OR_RETURN(const Transfer::Result result, store->Wait(swap.timeout));
-  if (request.name && result.held_tokens + cache.page_size() <= swap.tokens[beam].size()) {
+  if (request.name && result.held_tokens < MovableTokens(cache, swap)) {
     return absl::UnavailableError("no daemon took the sequence, so it was not swapped out");
   }
   return result.held_tokens;
@@ -168,7 +174,9 @@ absl::StatusOr<std::vector<uint32_t>> BlockManager::SwapIn(Cache& cache, const S
   const absl::Status zeroed = memory_.Apply(fills, swap.stream);
   absl::StatusOr<std::vector<uint32_t>> in_place =
       zeroed.ok() ? RetrieveBeams(cache, swap, sequence->beams, block_size(), unended) : zeroed;
-  if (in_place.ok()) ReleaseNames(cache, swap, swap.tokens.size());
+  if (in_place.ok() && std::ranges::min(*in_place) >= MovableTokens(cache, swap)) {
+    ReleaseNames(cache, swap, swap.tokens.size());
+  }
 
   const std::lock_guard lock(mutex_);
   sequence->swapping = false;

@@ -20,9 +20,8 @@ void Timetable::Add(Deadline time, uint64_t id) {
 void Timetable::Run(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (!stop.stop_requested()) {
-    while (!entries_.empty() && entries_.begin()->first <= Clock::now()) {
-      due_(entries_.begin()->second);
-    }
+    const Deadline now = Clock::now();
+    while (!entries_.empty() && entries_.begin()->first <= now) due_(entries_.begin()->second);
     const Deadline alarm = alarm_ = entries_.empty() ? Deadline::max() : entries_.begin()->first;
     sooner_.wait_until(lock, stop, alarm, [&] { return alarm_ < alarm; });
   }

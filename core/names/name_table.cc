@@ -12,17 +12,17 @@ Duration DefaultTtl(Name::Kind kind) {
   return kind == Name::Kind::kHandoff ? Duration(std::chrono::minutes(10)) : std::chrono::hours(24);
 }
 
+// A real root covers the chunk size, but a client can pair them as it likes.
+Key IdentityOf(const KeySpace& space) {
+  return space.root ^ Key { .low = space.chunk_size };
+}
+
 }  // namespace
 
 NameTable::NameTable(NameLimits limits, std::mutex& mutex)
     : limits_(limits), expiries_("expire names", mutex, [this](uint64_t number) {
-        Record& record = *Find(number);
-        if (!record.uses.empty() || record.sequence->storing()) {
-          Touch(record);
-        } else {
-          ++usage_.expired;
-          Erase(record);
-        }
+        ++usage_.expired;
+        Erase(*Find(number));
       }) {}
 
 NameTable::Record* NameTable::Find(uint64_t number) const {
@@ -30,11 +30,11 @@ NameTable::Record* NameTable::Find(uint64_t number) const {
   return found == records_.end() ? nullptr : found->second.get();
 }
 
-NameTable::Record* NameTable::Find(const Key& root, const Name& name) const {
+NameTable::Record* NameTable::Find(const KeySpace& space, const Name& name) const {
   const auto found = by_id_.find(name.id);
   if (found == by_id_.end()) return nullptr;
   for (Record* record : found->second) {
-    if (record->root == root && record->name.kind == name.kind) return record;
+    if (record->identity == IdentityOf(space) && record->name.kind == name.kind) return record;
   }
   return nullptr;
 }
@@ -56,7 +56,7 @@ std::vector<NameTable::Record*> NameTable::Select(const NameFilter& filter) cons
 
 absl::StatusOr<NameTable::Record*> NameTable::Open(const KeySpace& space, const Name& name,
                                                    uint64_t bytes) {
-  Record* record = Find(space.root, name);
+  Record* record = Find(space, name);
   // So that it is not evicted for itself.
   if (record != nullptr) LeaveIdle(*record);
   const uint64_t more_names = record == nullptr ? 1 : 0;
@@ -78,7 +78,7 @@ absl::StatusOr<NameTable::Record*> NameTable::Open(const KeySpace& space, const 
 
   record = new Record{.number = ++last_number_,
                       .name = {.kind = name.kind, .id = name.id, .ttl = DefaultTtl(name.kind)},
-                      .root = space.root,
+                      .identity = IdentityOf(space),
                       .model = space.model};
   records_.emplace(record->number, record);
   by_id_[name.id].push_back(record);
@@ -89,17 +89,19 @@ absl::StatusOr<NameTable::Record*> NameTable::Open(const KeySpace& space, const 
 void NameTable::Touch(Record& record, Duration ttl) {
   if (ttl > Duration::zero()) record.name.ttl = ttl;
   expiries_.Remove(record.expiry, record.number);
-  expiries_.Add(record.expiry = Clock::now() + record.name.ttl, record.number);
+  record.expiry = Clock::now() + record.name.ttl;
+  const bool busy = !record.uses.empty() || record.sequence().storing();
+  if (!busy) expiries_.Add(record.expiry, record.number);
   LeaveIdle(record);
-  bytes_ -= std::exchange(record.bytes, record.sequence->Bytes());
+  bytes_ -= std::exchange(record.bytes, record.sequence().Bytes());
   bytes_ += record.bytes;
-  if (record.name.pinned() || !record.uses.empty() || record.sequence->storing()) return;
+  if (record.name.pinned() || busy) return;
   record.idle = idle_.insert(idle_.end(), &record);
   idle_bytes_ += record.bytes;
 }
 
 void NameTable::Erase(Record& record) {
-  EndUse(record, nullptr);
+  EndUses(record, [](const User* /*user*/, uint64_t /*shard*/) { return true; });
   expiries_.Remove(record.expiry, record.number);
   LeaveIdle(record);
   bytes_ -= record.bytes;
@@ -110,12 +112,10 @@ void NameTable::Erase(Record& record) {
   records_.erase(uint64_t{record.number});
 }
 
-void NameTable::EndUse(Record& record, User* user) {
-  std::erase_if(record.uses, [&](const auto& use) {
-    if (user != nullptr && use.first.first != user) return false;
-    use.first.first->erase(record.number);
-    return true;
-  });
+void NameTable::EndUses(Record& record, absl::FunctionRef<bool(const User*, uint64_t)> ends) {
+  for (const auto& [use, pin] : record.uses) use.first->erase(record.number);
+  std::erase_if(record.uses, [&](const auto& use) { return std::apply(ends, use.first); });
+  for (const auto& [use, pin] : record.uses) use.first->insert(record.number);
 }
 
 void NameTable::LeaveIdle(Record& record) {

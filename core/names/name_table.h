@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "core/base/basics.h"
 #include "core/base/timetable.h"
@@ -40,13 +41,13 @@ class NameTable : Immovable {
   struct Record {
     uint64_t number;
     Name name;
-    Key root;
+    Key identity;
     std::string model;
     std::string owner = {};
     Clock::time_point created = {};
-    std::shared_ptr<Sequence> sequence = {};
-    // What the name goes back to if every store of `sequence` is abandoned.
-    std::shared_ptr<Sequence> replaced = {};
+    // The last is what the name stands for. It goes back to those before if the stores of the later
+    // ones are abandoned. Never empty once it is touched.
+    std::vector<std::shared_ptr<Sequence>> versions = {};
     // By the user, and the shard that it has fetched.
     std::map<std::pair<User*, uint64_t>, std::unique_ptr<PinBudget::Pin>> uses = {};
 
@@ -54,6 +55,8 @@ class NameTable : Immovable {
     Deadline expiry = {};
     uint64_t bytes = 0;
     std::optional<std::list<Record*>::iterator> idle = {};
+
+    Sequence& sequence() const { return *versions.back(); }
   };
 
   struct Usage {
@@ -66,7 +69,7 @@ class NameTable : Immovable {
 
   // Null if there is none.
   Record* Find(uint64_t number) const;
-  Record* Find(const Key& root, const Name& name) const;
+  Record* Find(const KeySpace& space, const Name& name) const;
   // Oldest first.
   std::vector<Record*> Select(const NameFilter& filter) const;
 
@@ -76,8 +79,8 @@ class NameTable : Immovable {
   void Touch(Record& record, Duration ttl = {});
   void Erase(Record& record);
 
-  // Of one user, or of all.
-  static void EndUse(Record& record, User* user);
+  // Those that `ends` picks by their user and shard.
+  static void EndUses(Record& record, absl::FunctionRef<bool(const User*, uint64_t)> ends);
 
   const Usage& usage() const { return usage_; }
 

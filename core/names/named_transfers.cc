@@ -18,7 +18,10 @@ struct Sequences::Storing {
 
 absl::StatusOr<Transfer> Sequences::PlanStore(const Attachment& attachment,
                                               const TransferSpec& spec, const Name& name) {
-  auto owned = std::make_unique<PendingStore>(cache_.index(), attachment, spec);
+  // Or it could pin a longer chunk, which only the tokens past its end would find.
+  TransferSpec exact = spec;
+  exact.prompt.tokens = spec.prompt.tokens.first(spec.prompt.wanted_tokens());
+  auto owned = std::make_unique<PendingStore>(cache_.index(), attachment, exact);
   const PendingStore& store = *owned;
   const auto storing = std::make_shared<Storing>();
   PinBudget::Footprint footprint = name.pinned() ? store.Footprint() : PinBudget::Footprint();
@@ -45,7 +48,7 @@ absl::StatusOr<Transfer> Sequences::PlanStore(const Attachment& attachment,
       Assign({.space = attachment.key_space(), .name = name, .owner = attachment.worker()},
              std::move(sequence)));
   storing->record = record->number;
-  storing->sequence = record->sequence;
+  storing->sequence = record->versions.back();
   return transfer;
 }
 
@@ -56,18 +59,17 @@ void Sequences::EndStore(Storing& storing, std::optional<Hold> held) {
     Record& record = *table_.Find(storing.record);
     Sequence::Share& share = *storing.share;
     if (held) {
+      share.whole = record.name.pinned() && sequence->IsAllIn(*held, share.space);
       // The budget was taken at the start.
       if (record.name.pinned()) share.pin = budget_.Overdraw(*std::move(held));
       share.fate = nullptr;
       share.preview = std::nullopt;
-      if (sequence == record.sequence) Confirm(record, share);
+      sequence->shares.splice(sequence->shares.end(), sequence->shares, storing.share);
+      Confirm(record, *sequence, share.space.shard);
     } else {
       sequence->shares.erase(storing.share);
-      if (sequence->shares.empty()) {
-        if (sequence == record.sequence) record.sequence = record.replaced;
-        record.replaced = nullptr;
-      }
-      record.sequence ? table_.Touch(record) : table_.Erase(record);
+      if (sequence->shares.empty()) std::erase(record.versions, sequence);
+      record.versions.empty() ? table_.Erase(record) : table_.Touch(record);
     }
   }
   changed_.notify_all();
@@ -82,7 +84,7 @@ absl::StatusOr<Transfer> Sequences::PlanRetrieve(const Attachment& attachment,
   std::unique_lock lock(mutex_);
   KVDEPOT_ASSIGN_OR_RETURN(Record* const record, Find(space, name));
   table_.Touch(*record, name.ttl);
-  const Sequence& sequence = *record->sequence;
+  const Sequence& sequence = record->sequence();
   const KeyChain chain = sequence.chain.Limited(sequence.CommonTokens(asked));
   const Sequence::Share* store = sequence.StoreOf(space);
   // A window or a state is there only for the end of the store.

@@ -22,6 +22,8 @@ struct Sequence {
     KeySpace space;
     // A conversation's holds nothing.
     std::unique_ptr<PinBudget::Pin> pin = {};
+    // Whether that has all of the sequence.
+    bool whole = false;
     // Set while its store is in progress. It can be read meanwhile if it has a preview.
     std::shared_ptr<std::atomic<Plan::Fate>> fate = {};
     std::optional<Preview> preview = {};
@@ -43,14 +45,22 @@ struct Sequence {
   uint64_t Bytes() const;
   uint64_t PinnedBytes() const;
   bool storing() const;
+  bool IsAllIn(const Hold& hold, const KeySpace& space) const {
+    return hold.tokens() >= RoundDown(chain.wanted_tokens(), space.cell_size);
+  }
 
   // How many of its leading tokens `other` has too, with the same salt, adapter and media.
   uint32_t CommonTokens(const KeyChain& other) const;
+  // Whether it has just those tokens, and one chain can find the last chunks of both.
   bool IsThatOf(const KeyChain& other) const;
+  // Takes over the shares of such a one.
+  void Join(Sequence other);
+  // Of the shares that are not being stored, keeps each shard's last.
+  void DropSuperseded();
 
-  // The store in progress for any shard of `space`, or null.
+  // A store in progress for a shard of `space` that does not have all of it yet, or null.
   const Share* StoreOf(const KeySpace& space) const;
-  // Whether every shard of `space` has a share, and none a store that cannot be read yet.
+  // Whether every shard of `space` has a share, and none only a store that cannot be read yet.
   bool IsReadableBy(const KeySpace& space) const;
 };
 

@@ -12,7 +12,7 @@ Sequences::User::~User() {
   const std::lock_guard lock(sequences_.mutex_);
   for (const uint64_t number : NameTable::User(uses_)) {
     Record& record = *sequences_.table_.Find(number);
-    NameTable::EndUse(record, &uses_);
+    NameTable::EndUses(record, [this](auto* user, uint64_t /*shard*/) { return user == &uses_; });
     sequences_.table_.Touch(record);
   }
 }
@@ -28,18 +28,18 @@ absl::StatusOr<uint32_t> Sequences::Put(const Call& call, const Prompt& prompt, 
 absl::StatusOr<uint32_t> Sequences::Shrink(const Call& call, uint32_t tokens) {
   const std::lock_guard lock(mutex_);
   KVDEPOT_ASSIGN_OR_RETURN(const Record* record, Find(call.space, call.name));
-  const uint32_t now = record->sequence->chain.wanted_tokens();
+  const uint32_t now = record->sequence().chain.wanted_tokens();
   if (tokens > now) {
     return InvalidArgument("length is ", tokens, ", but ", call.name.ToString(), " has only ", now);
   }
-  return Derive(call, *record->sequence, tokens);
+  return Derive(call, record->sequence(), tokens);
 }
 
 absl::StatusOr<uint32_t> Sequences::Fork(const Call& call, const Name& parent) {
   const std::lock_guard lock(mutex_);
   KVDEPOT_ASSIGN_OR_RETURN(Record* const record, Find(call.space, parent));
   table_.Touch(*record, parent.ttl);
-  return Derive(call, *record->sequence, UINT32_MAX);
+  return Derive(call, record->sequence(), UINT32_MAX);
 }
 
 // Gives the name the first `tokens` of `parent`, for every shard that has that.
@@ -62,34 +62,28 @@ absl::StatusOr<uint32_t> Sequences::Settle(const Call& call, Sequence sequence) 
     Hold hold = cache_.index().Match(share.space, sequence.chain);
     cached_tokens = hold.tokens();
     if (!call.name.pinned()) continue;
+    share.whole = sequence.IsAllIn(hold, share.space);
     KVDEPOT_ASSIGN_OR_RETURN(share.pin, Take(call.name, std::move(hold)));
   }
-  std::vector<const Sequence::Share*> added;
-  for (const Sequence::Share& share : sequence.shares) added.push_back(&share);
   KVDEPOT_ASSIGN_OR_RETURN(Record* const record, Assign(call, std::move(sequence)));
-  for (const Sequence::Share* share : added) Confirm(*record, *share);
+  Confirm(*record, record->sequence(), call.space.shard);
   return cached_tokens;
 }
 
 // If the name has that prompt already, as from another shard, the shares join those that it has.
 absl::StatusOr<Sequences::Record*> Sequences::Assign(const Call& call, Sequence sequence) {
-  const Record* old = table_.Find(call.space.root, call.name);
-  const bool joins = old != nullptr && old->sequence->IsThatOf(sequence.chain);
-  if (joins && old->sequence->shares.size() >= kMaxFamilies) {
+  const Record* old = table_.Find(call.space, call.name);
+  const bool joins = old != nullptr && old->sequence().IsThatOf(sequence.chain);
+  if (joins && old->sequence().shares.size() >= kMaxFamilies) {
     return InvalidArgument(call.name.ToString(), " has ", kMaxFamilies, " shards already");
   }
   const absl::StatusOr<Record*> opened = table_.Open(call.space, call.name, sequence.Bytes());
   refused_ += opened.ok() ? 0 : 1;
   KVDEPOT_ASSIGN_OR_RETURN(Record* const record, opened);
   if (joins) {
-    Sequence& same = *record->sequence;
-    same.shares.splice(same.shares.end(), sequence.shares);
-    // Tokens past the end are kept, since a chunk that is pinned may be found only through them.
-    if (same.chain.tokens() == same.chain.wanted_tokens()) same.chain = sequence.chain;
+    record->sequence().Join(std::move(sequence));
   } else {
-    std::shared_ptr<Sequence> before =
-        std::exchange(record->sequence, std::make_shared<Sequence>(std::move(sequence)));
-    if (!record->replaced) record->replaced = std::move(before);
+    record->versions.push_back(std::make_shared<Sequence>(std::move(sequence)));
     record->owner = call.owner;
     record->created = Clock::now();
   }
@@ -98,13 +92,15 @@ absl::StatusOr<Sequences::Record*> Sequences::Assign(const Call& call, Sequence 
   return record;
 }
 
-// `share`, of the record's sequence, is complete. It takes the place of what its shard had.
-void Sequences::Confirm(Record& record, const Sequence::Share& share) {
-  record.sequence->shares.remove_if([&](const Sequence::Share& other) {
-    return &other != &share && !other.fate && other.space.families == share.space.families;
+// `sequence`, one of the record's, has a new share of `shard` that is complete.
+void Sequences::Confirm(Record& record, Sequence& sequence, uint64_t shard) {
+  sequence.DropSuperseded();
+  std::vector<std::shared_ptr<Sequence>>& versions = record.versions;
+  versions.erase(versions.begin(),
+                 std::ranges::find(versions, &sequence, &std::shared_ptr<Sequence>::get));
+  NameTable::EndUses(record, [&](auto* /*user*/, uint64_t used) {
+    return used == shard || used == KeySpace::kWholeGroup || shard == KeySpace::kWholeGroup;
   });
-  record.replaced = nullptr;
-  NameTable::EndUse(record, nullptr);
   table_.Touch(record);
 }
 
@@ -113,16 +109,16 @@ absl::StatusOr<Sequences::Contents> Sequences::Fetch(const Call& call, const Pat
   const bool pinned = call.name.pinned();
   std::unique_lock lock(mutex_);
   const bool ready = patience.Wait(changed_, lock, [&] {
-    const Record* record = table_.Find(call.space.root, call.name);
-    return record != nullptr && (pinned ? record->sequence->IsReadableBy(call.space)
-                                        : record->sequence->StoreOf(call.space) == nullptr);
+    const Record* record = table_.Find(call.space, call.name);
+    return record != nullptr && (pinned ? record->sequence().IsReadableBy(call.space)
+                                        : record->sequence().StoreOf(call.space) == nullptr);
   });
   KVDEPOT_ASSIGN_OR_RETURN(Record* const record, Find(call.space, call.name));
   if (pinned && !ready) {
     return absl::NotFoundError(
         absl::StrCat(call.name.ToString(), " is not yet stored for this layout and shard"));
   }
-  const Sequence& sequence = *record->sequence;
+  const Sequence& sequence = record->sequence();
   const Sequence::Share* store = sequence.StoreOf(call.space);
   uint32_t cached_tokens = 0;
   if (store != nullptr && store->preview) {
@@ -147,14 +143,15 @@ absl::StatusOr<Sequences::Contents> Sequences::Fetch(const Call& call, const Pat
 absl::Status Sequences::EndUse(const Call& call, User& user) {
   const std::lock_guard lock(mutex_);
   KVDEPOT_ASSIGN_OR_RETURN(Record* const record, Find(call.space, call.name));
-  NameTable::EndUse(*record, &user.uses_);
+  NameTable::EndUses(*record,
+                     [&](auto* whose, uint64_t /*shard*/) { return whose == &user.uses_; });
   table_.Touch(*record, call.name.ttl);
   return absl::OkStatus();
 }
 
 bool Sequences::Contains(const Call& call) const {
   const std::lock_guard lock(mutex_);
-  return table_.Find(call.space.root, call.name) != nullptr;
+  return table_.Find(call.space, call.name) != nullptr;
 }
 
 absl::Status Sequences::Release(const Call& call) {
@@ -176,14 +173,14 @@ std::vector<Sequences::Row> Sequences::List(const NameFilter& filter) const {
   const std::lock_guard lock(mutex_);
   const Clock::time_point now = Clock::now();
   for (const Record* record : table_.Select(filter)) {
-    uint64_t pinned_bytes = record->sequence->PinnedBytes();
+    uint64_t pinned_bytes = record->sequence().PinnedBytes();
     for (const auto& [user, pin] : record->uses) pinned_bytes += pin->bytes();
     rows.push_back({.name = record->name,
                     .model = record->model,
                     .owner = record->owner,
-                    .tokens = record->sequence->chain.wanted_tokens(),
+                    .tokens = record->sequence().chain.wanted_tokens(),
                     .pinned_bytes = pinned_bytes,
-                    .storing = record->sequence->storing(),
+                    .storing = record->sequence().storing(),
                     .in_use = !record->uses.empty(),
                     .age = now - record->created,
                     .time_left = std::max(record->expiry - now, Duration::zero())});
@@ -200,7 +197,7 @@ Sequences::Usage Sequences::usage() const {
 }
 
 absl::StatusOr<Sequences::Record*> Sequences::Find(const KeySpace& space, const Name& name) const {
-  if (Record* record = table_.Find(space.root, name)) return record;
+  if (Record* record = table_.Find(space, name)) return record;
   return absl::NotFoundError(absl::StrCat("there is no ", name.ToString()));
 }
 

@@ -111,7 +111,7 @@ class Sequences : Immovable {
   absl::StatusOr<uint32_t> Derive(const Call& call, const Sequence& parent, uint32_t tokens);
   absl::StatusOr<uint32_t> Settle(const Call& call, Sequence sequence);
   absl::StatusOr<Record*> Assign(const Call& call, Sequence sequence);
-  void Confirm(Record& record, const Sequence::Share& share);
+  void Confirm(Record& record, Sequence& sequence, uint64_t shard);
   void EndStore(Storing& storing, std::optional<Hold> held);
 
   PrefixCache& cache_;

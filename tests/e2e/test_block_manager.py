@@ -396,8 +396,9 @@ def test_sequence_swapped_out_by_name_is_pinned_or_stays(start_daemon, new_paged
     paged.assert_holds(1, beams)
     assert client.sequences() == []
     daemon.kill()
-    with paged.refuses(kvdepot.Error, "not swapped out"):
-        manager.swap_out(cache, 1, beams, name=name)
+    for length in 75, 3:
+        with paged.refuses(kvdepot.Error, "not swapped out"):
+            manager.swap_out(cache, 1, np.array(beams)[:, :length], name=name)
 
 
 def test_cache_of_other_tensors_of_the_same_shape_is_refused(daemon, new_paged, connect):

@@ -1,5 +1,7 @@
 """Pages of the host pool that the engine manages itself."""
 
+import concurrent.futures
+
 import numpy as np
 import pytest
 
@@ -138,6 +140,30 @@ def test_writeback_that_never_reached_the_daemon_leaves_no_older_bytes_to_load(
     worker.cache.writeback([1], pages).cancel()
     daemon.thaw()
     assert not worker.cache.loadback(pages, [2]).wait().any()
+
+
+def test_page_can_be_written_straight_after_a_cancelled_writeback(daemon, new_worker):
+    cache = new_worker(daemon, host_pages=1).cache
+    pages = cache.alloc_host(1)
+    for _ in range(100):
+        cancelled = cache.writeback([0], pages)
+        assert cancelled.wait_for_accept()
+        cancelled.cancel()
+        assert cache.writeback([1], pages).wait() == 1
+
+
+def test_counter_waits_for_a_layer_whose_load_has_not_begun(daemon, new_worker):
+    worker, counter = new_worker(daemon, host_pages=1), kvdepot.LayerCounter()
+    pages = worker.cache.alloc_host(1)
+    write_back(worker, [0], pages)
+    assert worker.cache.loadback(pages, [1], 2, counter=counter).wait().all()
+    assert counter.done == 0
+    with pytest.raises(kvdepot.SlotsHeld, match="no load of layer 0"):
+        counter.wait(0, timeout=0.01)
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        waiting = threads.submit(counter.wait, 0)
+        worker.cache.loadback(pages, [1], 0, counter=counter)
+        assert (waiting.result(), counter.done) == (True, 1)
 
 
 def test_pages_are_taken_from_the_cache_at_attach_and_return_at_its_end(start_daemon, new_worker):

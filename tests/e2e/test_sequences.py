@@ -358,6 +358,76 @@ def test_name_expires_unless_it_is_in_use(daemon, new_worker):
     assert pinned_pages(daemon) == 4
 
 
+def test_many_names_in_use_with_a_short_ttl_hold_nothing_up(start_daemon, new_worker):
+    daemon = start_daemon()
+    worker = new_worker(daemon)
+    for number in map(str, range(8000)):
+        worker.cache.sequences.create(conversation(number))
+        worker.cache.sequences.fetch(conversation(number, ttl=0.001))
+    assert daemon.status()["names"]["conversations"] == 8000
+    worker.client.close()
+    wait_until(lambda: daemon.status()["names"]["expired"] == 8000)
+
+
+def test_key_space_with_another_chunk_size_finds_no_name(daemon, new_worker):
+    worker = new_worker(daemon)
+    worker.store(TOKENS, name=SYSTEM)
+    altered = bytearray(worker.cache.key_space)
+    assert altered[16] == 32
+    altered[16] = 1
+    assert SYSTEM not in worker.client.finder(bytes(altered)).sequences
+
+
+def test_rows_that_differ_only_past_the_limit_keep_the_tail(small, new_worker):
+    worker = new_worker(small)
+    rows = [np.r_[TOKENS[:40], prompt(n, 30)] for n in (2, 3)]
+    for keep in (
+        worker.store,
+        lambda row, name, limit: worker.cache.sequences.create(name, row, limit=limit),
+    ):
+        for row in rows:
+            worker.store(row)
+            assert keep(row, name=SYSTEM, limit=40) == 40
+        flood(worker)
+        assert worker.retrieve(TOKENS, name=SYSTEM) == 40
+        worker.client.clear()
+
+
+def test_name_goes_back_to_the_latest_store_that_was_committed(daemon, new_worker):
+    worker, other = new_worker(daemon), new_worker(daemon)
+    worker.store(prompt(2, 50), name=REQUEST)
+    slots = worker.compute(TOKENS)
+    twins = [worker.cache.store(TOKENS, slots, name=REQUEST) for _ in range(2)]
+    assert all(store.wait_for_layers(3) for store in twins)
+    last = other.cache.store(prompt(3, 50), range(50), name=REQUEST)
+    assert last.wait_for_layers(3)
+    assert [store.wait() for store in twins] == [100, 100]
+    last.cancel()
+    wait_until(lambda: not worker.client.sequences()[0]["storing"])
+    assert worker.client.sequences()[0]["pinned_bytes"] == 4 * PAGE
+    assert worker.retrieve(TOKENS, name=REQUEST) == 100
+
+
+def test_whole_handoff_does_not_wait_for_a_slower_replica(daemon, new_worker):
+    fast, slow, decode = (new_worker(daemon, replica=(rank, 3)) for rank in range(3))
+    unfinished = slow.cache.store(TOKENS, range(100), released=1, name=REQUEST)
+    assert unfinished.wait_for_layers(1)
+    assert fast.store(TOKENS, name=REQUEST) == 100
+    assert decode.retrieve(TOKENS, name=REQUEST) == 100
+
+
+def test_one_shards_update_leaves_another_shards_use(daemon, new_worker):
+    ranks = [new_worker(daemon, tensor_parallel=(rank, 2)) for rank in range(2)]
+    for rank in ranks:
+        rank.store(TOKENS, name=CHAT)
+    for rank in ranks:
+        rank.cache.sequences.fetch(CHAT)
+    ranks[0].store(prompt(1, 120), name=CHAT)
+    assert pinned_pages(daemon) == 4
+    ranks[1].store(prompt(1, 120), name=CHAT)
+    assert pinned_pages(daemon) == 0
+
+
 def test_restart_forgets_names_but_their_chunks_still_hit(start_daemon, disk, new_worker, threads):
     daemon = start_daemon(*disk.arguments)
     worker, waiter = new_worker(daemon), new_worker(daemon)
@@ -385,8 +455,10 @@ def test_calls_go_on_after_a_stall(start_daemon, connect, new_worker):
     daemon.freeze()
     with pytest.raises(kvdepot.Error, match="did not answer"):
         names.fetch(SYSTEM)
+    with pytest.raises(kvdepot.Error, match="did not answer"):
+        assert CHAT not in names
     daemon.thaw()
-    wait_until(lambda: CHAT in names)
+    wait_until(lambda: worker.store(TOKENS))
     assert names.fetch(CHAT).tokens.tolist() == [1, 2]
 
 

@@ -67,14 +67,19 @@ class Server:
         wait_until(self.serving, timeout=600)
         return self
 
+    def _complete(self, prompt, count, **options):
+        options |= {"temperature": 0, "return_token_ids": True, "ignore_eos": True}
+        body = json.dumps({"prompt": prompt, "max_tokens": count, **options}).encode()
+        headers = {"Content-Type": "application/json"}
+        return _direct.open(urllib.request.Request(f"{self.url}/v1/completions", body, headers))
+
+    def first_logprob(self, prompt):
+        with self._complete(prompt, 1, logprobs=0, return_tokens_as_token_ids=True) as response:
+            return json.load(response)["choices"][0]["logprobs"]["token_logprobs"][0]
+
     def stream(self, prompt, count, **options):
         """Yields the greedy tokens as they come."""
-        options |= {"temperature": 0, "stream": True, "return_token_ids": True, "ignore_eos": True}
-        body = json.dumps({"prompt": prompt, "max_tokens": count, **options}).encode()
-        request = urllib.request.Request(
-            f"{self.url}/v1/completions", body, {"Content-Type": "application/json"}
-        )
-        with _direct.open(request) as response:
+        with self._complete(prompt, count, stream=True, **options) as response:
             for line in response:
                 if line.startswith(b"data: {"):
                     assert b'"choices"' in line, self.last_words()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scripted_engine import MODELS, Engine, continuation, write_model
-from vllm.distributed.kv_events import BlockStored
+from vllm.distributed.kv_events import AllBlocksCleared, BlockStored
 from vllm.lora.request import LoRARequest
 from vllm.multimodal.inputs import MultiModalFeatureSpec, PlaceholderRange
 from vllm.v1.request import Request, RequestStatus
@@ -288,22 +288,25 @@ def test_engine_that_sleeps_is_unmapped_and_hits_in_its_new_memory(start_daemon,
     assert (old == 7).all()
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(("ranks", "lookahead"), [(1, 0), (2, 1)])
 def test_router_hears_what_each_tier_has_under_the_engines_own_hashes(
-    start_daemon, disk, start_engine, ranks
+    start_daemon, disk, start_engine, ranks, lookahead
 ):
     daemon = start_daemon(*disk.arguments, size="8MiB")
-    engine = start_engine(daemon, ranks=ranks, events=True, blocks=300)
+    engine = start_engine(daemon, ranks=ranks, lookahead=lookahead, events=True, blocks=300)
 
     def heard():
         engine.step()
         held = {"GPU": {}, "CPU": {}, "STORAGE": {}}
         for event in engine.events:
+            if isinstance(event, AllBlocksCleared):
+                held = {medium: {} for medium in held}
             for i, name in enumerate(getattr(event, "block_hashes", ())):
                 if isinstance(event, BlockStored):
                     parent = [event.parent_block_hash, *event.block_hashes][i]
                     facts = parent, event.token_ids[i * 16 :][:16], event.extra_keys[i]
-                    held[event.medium][name] = facts
+                    ahead = lookahead and event.lookahead_token_ids[i]
+                    held[event.medium][name] = (*facts, ahead, event.group_idx)
                 else:
                     held[event.medium].pop(name, None)
         return held
@@ -312,6 +315,9 @@ def test_router_hears_what_each_tier_has_under_the_engines_own_hashes(
     whole_chunks = dict(list(heard()["GPU"].items())[:32])
     assert heard()["CPU"] == whole_chunks
     wait_until(lambda: heard()["STORAGE"] == whole_chunks)
+
+    assert engine.scheduler.reset_prefix_cache()
+    assert heard() == {"GPU": {}, "CPU": whole_chunks, "STORAGE": whole_chunks}
 
     daemon.stop()
     wait_until(lambda: heard()["CPU"] == heard()["STORAGE"] == {})

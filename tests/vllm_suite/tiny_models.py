@@ -45,8 +45,6 @@ SHAPES = {
             "first_k_dense_replace": 4,
             "q_lora_rank": None,
             "kv_lora_rank": 512,
-            # With larger ones, the rounding of its two ways to attend decides the output.
-            "initializer_range": 0.06,
         },
     ),
 }

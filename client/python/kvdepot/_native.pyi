@@ -201,7 +201,7 @@ class LayerCounter:
         """The leading layers that all its loads have in place."""
 
     def wait(self, layer: int, timeout: float | None = None) -> bool:
-        """Waits until each load of `layer` has it in place. False if one has failed."""
+        """Waits for a load of `layer`, and until each has it in place. False if one has failed."""
 
 class Finder:
     """Looks up prompts. With no daemon, they miss."""

@@ -44,8 +44,8 @@ class SchedulerSide:
             self.stores = HybridStores(self._rules, chunk_size, self.block_pool, len(workers))
         if getattr(self._config.kv_events_config, "enable_kv_cache_events", False):
             rule = min(self._rules, key=lambda rule: (rule.recurrent, bool(rule.window)))
-            watch = self._finder.watch()
-            self._announcer = Announcer(watch, rule.block_size, self.block_pool.hash_block_size)
+            watch, group = self._finder.watch(), self._rules.index(rule)
+            self._announcer = Announcer(watch, self.block_pool, group, rule.block_size)
 
     def match(self, request: Any, computed: int) -> tuple[int, bool]:
         """The tokens that can be loaded after `computed`, and whether in the background."""
@@ -88,6 +88,8 @@ class SchedulerSide:
                 tracked.admitted_with = tracked.request.num_computed_tokens
             if tracked.confirmed():
                 tracked.lease = None
+        if self._announcer:
+            self._announcer.repeat_after_a_clear()
         if self._writes:
             for tracked, end in self.stores.plan(output, self._tracked, step):
                 self._announce(tracked, end)
