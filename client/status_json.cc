@@ -33,6 +33,8 @@ nlohmann::ordered_json MessageToJson(const Message& message) {
       value = values.GetBool(message, field);
     } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_UINT32) {
       value = values.GetUInt32(message, field);
+    } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) {
+      value = values.GetDouble(message, field);
     } else {
       value = values.GetUInt64(message, field);
     }

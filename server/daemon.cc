@@ -107,6 +107,15 @@ absl::StatusOr<TierOptions> OpenTiers(const Options& options, const FolderWrappe
   return tiers;
 }
 
+absl::StatusOr<PolicyOptions> OpenPolicy(const Options& options) {
+  PolicyOptions policy{.lru = options.policy == "lru"};
+  if (options.trace_path.empty()) return policy;
+  auto recorder = Recorder::Open(options.trace_path);
+  KVDEPOT_RETURN_IF_ERROR(WithContext(recorder.status(), "--record-trace"));
+  policy.recorder = *std::move(recorder);
+  return policy;
+}
+
 absl::Status Serve(const std::string& path, int stop_signals, Depot& depot) {
   KVDEPOT_ASSIGN_OR_RETURN(const std::unique_ptr<Peers> peers, Peers::Create());
   KVDEPOT_ASSIGN_OR_RETURN(const std::unique_ptr<RpcServer> rpc, RpcServer::Start(depot, *peers));
@@ -122,6 +131,7 @@ absl::Status Run(const Options& options, const FolderWrapper& wrap) {
   }
   KVDEPOT_ASSIGN_OR_RETURN(const UniqueFd lock, LockSocketPath(path));
 
+  KVDEPOT_ASSIGN_OR_RETURN(PolicyOptions policy, OpenPolicy(options));
   KVDEPOT_ASSIGN_OR_RETURN(TierOptions tiers, OpenTiers(options, wrap));
   KVDEPOT_ASSIGN_OR_RETURN(
       std::unique_ptr<HostPool> pool,
@@ -130,7 +140,8 @@ absl::Status Run(const Options& options, const FolderWrapper& wrap) {
   spdlog::info("kvdepotd {} with a host pool of {}{}", kVersion,
                FormatBytes(pool->usage().size_bytes),
                cuda::IsBuilt() ? "" : "; built without CUDA, so it serves CPU workers only");
-  Depot depot(std::move(pool), std::move(tiers), options.names, OpenerOf(options));
+  Depot depot(std::move(pool), std::move(tiers), std::move(policy), options.names,
+              OpenerOf(options));
   KVDEPOT_RETURN_IF_ERROR(Serve(path, stop_signals.get(), depot));
   if (!depot.cache().Drain(Clock::now() + options.drain_timeout)) {
     spdlog::warn("stopped without waiting for a disk");

@@ -152,6 +152,12 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
       ->transform(MemorySize(0))
       ->type_name("SIZE");
   DiskArguments disk_arguments(app, options);
+  app.add_option("--policy", options.policy, "What to evict. default: learnt from the traffic")
+      ->check(CLI::IsMember({"default", "lru"}))
+      ->capture_default_str();
+  app.add_option("--record-trace", options.trace_path,
+                 "Append each request to this file, for kvdepot simulate. It has no tokens")
+      ->type_name("FILE");
   app.add_option("--copy-threads", options.copy_threads, "Threads that copy for CPU workers")
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();

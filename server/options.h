@@ -25,6 +25,9 @@ struct Options {
   int copy_threads = 0;
   cuda::DeviceOptions cuda;
   std::vector<DiskOptions> disks;
+  std::string policy = "default";
+  // Empty to record none.
+  std::string trace_path;
   bool disk_only = false;
   Duration disk_timeout = TierOptions().timeout;
   Duration drain_timeout = std::chrono::seconds(20);

@@ -76,6 +76,19 @@ v1::DiskStatus::State ToWire(Health::State state) {
   return v1::DiskStatus::FAILED;
 }
 
+void DescribeEstimate(const Policy::Estimate& estimate, v1::StatusResponse& status) {
+  status.set_policy(estimate.lru ? "lru" : "default");
+  status.set_requested_tokens(estimate.asked_tokens);
+  for (const Policy::Estimate::Size& size : estimate.sizes) {
+    v1::HitEstimate& row = *status.add_hit_estimates();
+    row.set_scale(size.scale);
+    row.set_size_bytes(size.bytes);
+    row.set_hit_tokens(size.hit_tokens);
+    row.set_hit_ratio(static_cast<double>(size.hit_tokens) /
+                      static_cast<double>(std::max<uint64_t>(estimate.asked_tokens, 1)));
+  }
+}
+
 void DescribeDisk(const Tier::Report& tier, v1::DiskStatus& disk) {
   disk.set_path(tier.usage.location);
   disk.set_state(ToWire(tier.health.state));
@@ -220,6 +233,7 @@ void DescribeDepot(Depot& depot, v1::StatusResponse& status) {
   }
   status.set_unwritten_chunks(unwritten_chunks);
   status.set_disk_only(cache.host_only_stages);
+  DescribeEstimate(cache.estimate, status);
 
   DescribeNames(depot.sequences().usage(), *status.mutable_names());
 

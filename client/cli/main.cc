@@ -6,6 +6,7 @@
 #include "client/cli/bench.h"
 #include "client/cli/disk_verify.h"
 #include "client/cli/sequences.h"
+#include "client/cli/simulate.h"
 #include "client/cli/status.h"
 #include "core/base/unix_socket.h"
 #include "core/base/version.h"
@@ -85,6 +86,9 @@ int Main(int argc, char** argv) {
   verify->add_flag("--json", json, "Print JSON");
   verify->footer("Exits with 0 if all is sound, else with 1. Example: kvdepot disk verify /mnt/kv");
 
+  SimulateOptions simulation;
+  const CLI::App* simulate = AddSimulate(app, simulation);
+
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -95,6 +99,7 @@ int Main(int argc, char** argv) {
                               : *release   ? ReleaseSequences(socket, filter, json)
                               : *sequences ? PrintSequences(socket, filter, json)
                               : *verify    ? PrintVerify(stores, json)
+                              : *simulate  ? PrintSimulation(simulation)
                                            : PrintBench(options, json);
   if (result.ok()) return 0;
   std::cerr << "kvdepot: " << result.message() << "\n";

@@ -24,6 +24,19 @@ void PrintDisk(const v1::DiskStatus& disk) {
   if (!disk.last_error().empty()) absl::PrintF("            last error: %s\n", disk.last_error());
 }
 
+void PrintPolicy(const v1::StatusResponse& status) {
+  absl::PrintF("policy      %s\n", status.policy());
+  if (status.requested_tokens() == 0) return;
+  const char* heading = "would hit";
+  for (const v1::HitEstimate& estimate : status.hit_estimates()) {
+    absl::PrintF(
+        "%-11s %4.1f%% with %s\n", std::exchange(heading, ""), 100 * estimate.hit_ratio(),
+        estimate.scale() == 0
+            ? "no limit"
+            : absl::StrFormat("%s (%gx)", FormatBytes(estimate.size_bytes()), estimate.scale()));
+  }
+}
+
 void PrintText(const v1::StatusResponse& status) {
   const v1::HostPoolStatus& pool = status.host_pool();
   const v1::Totals& totals = status.totals();
@@ -44,6 +57,7 @@ void PrintText(const v1::StatusResponse& status) {
   absl::PrintF("lookups     %d of %d tokens hit (%.1f%%), %d of them on disk\n",
                totals.hit_tokens(), totals.asked_tokens(),
                Percent(totals.hit_tokens(), totals.asked_tokens()), totals.disk_hit_tokens());
+  PrintPolicy(status);
   absl::PrintF("leases      %d in force, %d expired\n", status.leases(), totals.expired_leases());
   const v1::NameStatus& names = status.names();
   absl::PrintF("names       %d handoffs, %d prefixes, %d conversations; %s of %s pinned\n",

@@ -4,10 +4,10 @@
 
 namespace kvdepot {
 
-Depot::Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, NameLimits names,
-             DeviceOpener open_device)
+Depot::Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, PolicyOptions policy,
+             NameLimits names, DeviceOpener open_device)
     : pool_(std::move(pool)),
-      cache_(*pool_, std::move(tiers), [this] { ReviewTransfers(); }),
+      cache_(*pool_, std::move(tiers), std::move(policy), [this] { ReviewTransfers(); }),
       sequences_(cache_, names, [this] { ReviewTransfers(); }),
       open_device_(std::move(open_device)) {}
 

@@ -34,7 +34,7 @@ class Depot : Immovable {
     return std::min<uint64_t>(bytes / 8, tiers * 64 * kMiB);
   }
 
-  Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, NameLimits names,
+  Depot(std::unique_ptr<HostPool> pool, TierOptions tiers, PolicyOptions policy, NameLimits names,
         DeviceOpener open_device);
   ~Depot() { cache_.Stop(); }
 

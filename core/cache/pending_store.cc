@@ -25,6 +25,14 @@ uint32_t CopySeed(Reservation& reservation, uint32_t first_token, const Family& 
   return 0;
 }
 
+uint32_t EndOf(std::span<const PrefixIndex::Wanted> families) {
+  uint32_t end = 0;
+  for (const PrefixIndex::Wanted& wanted : families) {
+    if (!wanted.chunks.empty()) end = std::max(end, wanted.chunks.back().end);
+  }
+  return end;
+}
+
 }  // namespace
 
 PendingStore::PendingStore(PrefixIndex& index, const Attachment& attachment,
@@ -51,8 +59,12 @@ std::vector<std::pair<Key, uint64_t>> PendingStore::Footprint() const {
   return chunks;
 }
 
-void PendingStore::Reserve(Loader& loader, const TransferSpec& spec, Plan& plan) {
+void PendingStore::Reserve(Loader& loader, Observer& observer, const TransferSpec& spec,
+                           Plan& plan) {
   const std::span<const Family> families = attachment_.families();
+  advice_ = observer.NoteStore(attachment_, chain_, EndOf(wanted_));
+  // A name keeps its chunks whatever they are worth.
+  if (spec.name) advice_.optional_tokens = 0;
   std::vector<Reservation> reservations = index_.Reserve(wanted_);
 
   for (uint32_t number = 0; number < families.size(); ++number) {
@@ -91,7 +103,8 @@ PrefixIndex::Wanted PendingStore::WantedOf(uint32_t number, const TransferSpec& 
                              .model = TagOfModel(attachment_.model()),
                              .family = family,
                              .family_number = number,
-                             .replica = spec.name ? Shard() : attachment_.replica()};
+                             .replica = spec.name ? Shard() : attachment_.replica(),
+                             .advice = &advice_};
   if (family.need.kind != Need::Kind::kState) {
     wanted.first_token = RoundUp(GivenFrom(family, {wanted.first_token, end}, spec), cell);
     wanted.chunks = ChunksUpTo(end, space.chunk_size);

@@ -51,13 +51,16 @@ struct Promise {
 
 }  // namespace
 
-PrefixCache::PrefixCache(HostPool& pool, TierOptions tiers, std::function<void()> wake)
-    : tiers_(std::move(tiers), {.read = [this] { loader_.NoteReads(); },
+PrefixCache::PrefixCache(HostPool& pool, TierOptions tiers, PolicyOptions policy,
+                         std::function<void()> wake)
+    : observer_(std::move(policy), pool, tiers),
+      tiers_(std::move(tiers), {.read = [this] { loader_.NoteReads(); },
                                 .changed = [this] { write_behind_.NoteHealth(); }}),
       index_(pool, tiers_),
       loader_(pool, tiers_, std::move(wake)),
       write_behind_(pool, index_, tiers_) {
   index_.Announce(events_);
+  index_.Follow(observer_.policy().host_guide(), observer_.policy().lower_guide());
 }
 
 absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, const Prompt& prompt,
@@ -71,7 +74,9 @@ absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, cons
     // With no lease to keep them, they must stay until a retrieve has had them.
     intake->passing &= leased;
   }
-  Hold hold = index_.Match(space, KeyChain(space, prompt), intake);
+  const KeyChain chain(space, prompt);
+  Hold hold = index_.Match(space, chain, intake);
+  index_.Expect(hold, observer_.NoteLookup(space, chain));
   Hit hit{.tokens = hold.tokens(), .host_tokens = hold.tokens() - TokensBelowTheHost(hold)};
   asked_tokens_ += prompt.wanted_tokens();
   hit_tokens_ += hit.tokens;
@@ -89,7 +94,7 @@ absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, cons
 Transfer PrefixCache::PlanStore(const Attachment& attachment, const TransferSpec& spec,
                                 std::unique_ptr<PendingStore> store, StoreEnded ended) {
   Transfer transfer{.plan = attachment.NewPlan(spec.direction), .tokens = {}, .settle = {}};
-  store->Reserve(loader_, spec, transfer.plan);
+  store->Reserve(loader_, observer_, spec, transfer.plan);
   dropped_tokens_ += store->dropped_tokens();
   transfer.tokens = store->copied();
   transfer.settle = [this, store = std::move(store), ended = std::move(ended),
@@ -120,6 +125,7 @@ Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferS
   const uint32_t most = RoundDown(chain.wanted_tokens(), space.cell_size);
   Promise promise{.hold = preview != nullptr ? index_.Share(preview->entries, most, space, intake)
                                              : index_.Match(space, chain, intake)};
+  index_.Expect(promise.hold, observer_.NoteRetrieve(attachment, chain));
   const TokenRange tokens{.begin = std::min(first_token, promise.hold.tokens()),
                           .end = promise.hold.tokens()};
   const std::vector<Hold::Entry> sources = Sources(promise.hold, families, tokens, spec);
@@ -154,7 +160,9 @@ PrefixIndex::Intake PrefixCache::IntakeFrom(uint32_t first_token) const {
 
 absl::StatusOr<uint64_t> PrefixCache::Clear(const std::optional<std::string>& model,
                                             std::function<bool()> abandoned) {
-  const uint64_t chunks = index_.Clear(model ? std::optional(TagOfModel(*model)) : std::nullopt);
+  const std::optional<ModelTag> tag = model ? std::optional(TagOfModel(*model)) : std::nullopt;
+  observer_.policy().NoteClear(tag);
+  const uint64_t chunks = index_.Clear(tag);
   KVDEPOT_RETURN_IF_ERROR(WithContext(
       tiers_.Sync(Tiers::Occasion::kClear, {Clock::now() + tiers_.timeout(), std::move(abandoned)}),
       "the chunks are gone now, but a restart may bring them back. Clear again, or "
@@ -196,6 +204,7 @@ PrefixCache::Usage PrefixCache::usage() const {
           .leases = leases_.usage(),
           .writes = write_behind_.usage(),  // before the tiers', so that no chunk is in neither
           .tiers = tiers_.reports(),
+          .estimate = observer_.policy().estimate(),
           .host_only_stages = tiers_.host_only_stages(),
           .asked_tokens = asked_tokens_,
           .hit_tokens = hit_tokens_,

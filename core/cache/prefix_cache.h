@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "core/base/basics.h"
 #include "core/cache/attachment.h"
+#include "core/cache/observer.h"
 #include "core/cache/pending_store.h"
 #include "core/cache/transfer_spec.h"
 #include "core/index/lease_table.h"
@@ -46,6 +47,7 @@ class PrefixCache : Immovable {
     LeaseTable::Usage leases;
     WriteBehind::Usage writes;
     std::vector<Tier::Report> tiers;
+    Policy::Estimate estimate;
     bool host_only_stages;
     uint64_t asked_tokens, hit_tokens, disk_hit_tokens;
     uint64_t stored_tokens, dropped_tokens, abandoned_tokens, retrieved_tokens, failed_tokens;
@@ -53,7 +55,7 @@ class PrefixCache : Immovable {
   };
 
   // `wake` makes all transfers look at their sources again.
-  PrefixCache(HostPool& pool, TierOptions tiers, std::function<void()> wake);
+  PrefixCache(HostPool& pool, TierOptions tiers, PolicyOptions policy, std::function<void()> wake);
   ~PrefixCache() { Stop(); }
 
   absl::StatusOr<Hit> Lookup(const KeySpace& space, const Prompt& prompt, LeaseTable::Owner& owner,
@@ -94,6 +96,7 @@ class PrefixCache : Immovable {
   PrefixIndex::Intake IntakeFrom(uint32_t first_token) const;
 
   ChunkEvents events_;
+  Observer observer_;
   Tiers tiers_;
   PrefixIndex index_;
   Loader loader_;

@@ -16,7 +16,7 @@ uint64_t PutBytesOf(const Record& record) { return PutBytes(record.shape, record
 }  // namespace
 
 Catalog::Catalog(std::vector<std::unique_ptr<Record>> records, PageAllocator free, Limits limits)
-    : limits_(limits), free_(std::move(free)) {
+    : limits_(limits), table_(records.size()), free_(std::move(free)) {
   for (std::unique_ptr<Record>& owned : records) {
     Record& record = *Pinned(owned.release());
     record.epoch = 0;
@@ -29,6 +29,11 @@ Catalog::Catalog(std::vector<std::unique_ptr<Record>> records, PageAllocator fre
 
 Catalog::~Catalog() {
   for (Record* record : table_.Select(std::nullopt)) delete record;
+}
+
+void Catalog::Follow(const Guide& guide) {
+  const std::lock_guard lock(mutex_);
+  table_.ranking().Follow(guide);
 }
 
 Record* Catalog::Find(const Key& key) {
@@ -47,7 +52,9 @@ Record* Catalog::Reserve(const ChunkName& name, const ChunkShape& shape, uint64_
   const std::lock_guard lock(mutex_);
   const Lru<Record>& lru = table_.lru();
   const auto evict_while = [&](auto short_of_room) {
-    for (; short_of_room() && lru.victim() != nullptr; ++evicted_chunks_) Drop(*lru.victim());
+    for (; short_of_room() && lru.oldest() != nullptr; ++evicted_chunks_) {
+      Drop(*table_.ranking().Victim());
+    }
   };
   if (free_.free_pages() + cooling_pages_ + lru.pages() < pages) return nullptr;
   evict_while([&] { return free_.free_pages() + cooling_pages_ < pages + slack_pages; });
@@ -64,8 +71,9 @@ Record* Catalog::Reserve(const ChunkName& name, const ChunkShape& shape, uint64_
   return nullptr;
 }
 
-void Catalog::Unpin(Record& record) {
+void Catalog::Unpin(Record& record, std::optional<Outlook> outlook) {
   const std::lock_guard lock(mutex_);
+  if (outlook) record.listing.outlook = *outlook;
   record.used = true;
   Release(record);
 }

@@ -29,13 +29,17 @@ class Catalog : Immovable {
   Catalog(std::vector<std::unique_ptr<Record>> records, PageAllocator free, Limits limits);
   ~Catalog();
 
+  // As in Backend.
+  void Follow(const Guide& guide);
+
   // Each record that these return is pinned, or null.
   Record* Find(const Key& key);
   Record* FindLongestUnfull(const KeyChain& chain, uint32_t index, uint32_t least_tokens);
   // Unlisted. It evicts until `slack_pages` more are free or cooling, which lets the next one go
   // ahead without a sync, and gives the allocator runs to choose from.
   Record* Reserve(const ChunkName& name, const ChunkShape& shape, uint64_t slack_pages);
-  void Unpin(Record& record);
+  // With no `outlook`, it keeps the one that it has.
+  void Unpin(Record& record, std::optional<Outlook> outlook);
 
   // As in Backend.
   bool Has(const Key& key) const;

@@ -29,11 +29,12 @@ class DiskChunk final : public TierChunk {
  public:
   DiskChunk(Catalog& catalog, const DataFile& data, Record& record)
       : catalog_(catalog), data_(data), record_(record) {}
-  ~DiskChunk() override { catalog_.Unpin(record_); }
+  ~DiskChunk() override { catalog_.Unpin(record_, outlook_); }
 
   Record& record() const { return record_; }
   const ChunkName& name() const override { return record_.name; }
   const ChunkShape& shape() const override { return record_.shape; }
+  void Expect(Outlook outlook) override { outlook_ = outlook; }
 
   absl::Status Read(LayerRange layers, const Spans& to) override {
     std::call_once(table_read_, [this] { table_ = data_.ReadTable(record_); });
@@ -50,6 +51,7 @@ class DiskChunk final : public TierChunk {
   Catalog& catalog_;
   const DataFile& data_;
   Record& record_;
+  std::optional<Outlook> outlook_;
   std::once_flag table_read_;
   absl::StatusOr<DataFile::Table> table_{DataFile::Table()};
 };
@@ -78,6 +80,8 @@ class Disk final : public Backend {
     return usage;
   }
 
+  void Follow(const Guide& guide) override { catalog_.Follow(guide); }
+
   std::shared_ptr<TierChunk> Find(const Key& key) override { return Own(catalog_.Find(key)); }
 
   std::shared_ptr<TierChunk> FindLongestUnfull(const KeyChain& chain, uint32_t index,
@@ -87,6 +91,11 @@ class Disk final : public Backend {
 
   bool Has(const Key& key) const override { return catalog_.Has(key); }
   void Announce(ChunkEvents& events) override { catalog_.Announce(events); }
+
+  double BytesFor(const ChunkShape& shape) const override {
+    return static_cast<double>(size_bytes_) * static_cast<double>(PagesFor(shape)) /
+           limits_.data_pages;
+  }
 
   bool Accepts(const ChunkShape& shape) const override {
     const uint64_t pages = PagesFor(shape);

@@ -25,6 +25,8 @@ struct Chunk {
   bool passing = false;
   // One of its pins is kept until it has been written, because the pool only stages.
   bool unwritten = false;
+  // The write-behind has yet to deal with it.
+  bool queued = false;
 
   uint64_t pages() const {
     uint64_t pages = 0;

@@ -7,26 +7,13 @@
 #include <vector>
 
 #include "absl/container/btree_map.h"
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "core/index/chunk_events.h"
-#include "core/index/lru.h"
 #include "core/keys/chunk_name.h"
 #include "core/keys/key_chain.h"
+#include "core/policy/ranking.h"
 
 namespace kvdepot {
-
-// What one tier's chunks have in common. A chunk is in one of three states:
-//
-//   listed, no pins    lookups find it, and it may be evicted
-//   listed, pinned     lookups find it, and it stays
-//   unlisted, pinned   still being stored, or dropped while in use; it goes with its last pin
-template <typename Chunk>
-struct Listing {
-  uint32_t pins = 0;
-  bool listed = false;
-  Chunk* older = nullptr;
-  Chunk* newer = nullptr;
-};
 
 // The chunks of one tier: which there are, which are in use, and which goes next. It owns none.
 // A `Chunk` has a ChunkName `name`, a Listing `listing`, and `pages()`.
@@ -35,6 +22,9 @@ struct Listing {
 template <typename Chunk>
 class ChunkTable {
  public:
+  // It has room for `expected` chunks from the start.
+  explicit ChunkTable(size_t expected = 0) : chunks_(expected + (expected / 7)) {}
+
   // From now on, tells `events` of each chunk that is listed or unlisted.
   void Announce(ChunkEvents& events, ChunkEvent::Tier tier) {
     events_ = &events;
@@ -44,7 +34,7 @@ class ChunkTable {
   // Null if none is listed.
   Chunk* Find(const Key& key) const {
     const auto found = chunks_.find(key);
-    return found == chunks_.end() ? nullptr : found->second;
+    return found == chunks_.end() ? nullptr : *found;
   }
 
   // The longest unfull chunk that the prompt continues at chunk number `index`, or null.
@@ -68,7 +58,7 @@ class ChunkTable {
   // The listed chunks of one model, or all.
   std::vector<Chunk*> Select(std::optional<ModelTag> model) const {
     std::vector<Chunk*> chunks;
-    for (const auto& [key, chunk] : chunks_) {
+    for (Chunk* chunk : chunks_) {
       if (!model || chunk->name.model == *model) chunks.push_back(chunk);
     }
     return chunks;
@@ -77,14 +67,14 @@ class ChunkTable {
   void Pin(Chunk& chunk) {
     if (chunk.listing.pins++ > 0) return;
     ++pinned_;
-    if (chunk.listing.listed) lru_.Remove(chunk);
+    if (chunk.listing.listed) ranking_.Remove(chunk);
   }
 
   // True if that was the last pin of an unlisted chunk, which the caller must now dispose of.
   [[nodiscard]] bool Unpin(Chunk& chunk) {
     if (--chunk.listing.pins > 0) return false;
     --pinned_;
-    if (chunk.listing.listed) lru_.Add(chunk);
+    if (chunk.listing.listed) ranking_.Add(chunk);
     return !chunk.listing.listed;
   }
 
@@ -92,7 +82,7 @@ class ChunkTable {
   void List(Chunk& chunk) {
     const ChunkName& name = chunk.name;
     chunk.listing.listed = true;
-    chunks_.emplace(name.key, &chunk);
+    chunks_.insert(&chunk);
     if (events_ != nullptr) events_->Publish({.key = name.key, .tier = tier_, .held = true});
     if (name.unfull_under != 0) ++unfull_lengths_[{name.unfull_under, name.tokens}];
   }
@@ -101,23 +91,33 @@ class ChunkTable {
   void Unlist(Chunk& chunk) {
     const ChunkName& name = chunk.name;
     chunk.listing.listed = false;
-    chunks_.erase(name.key);
+    chunks_.erase(&chunk);
     if (events_ != nullptr) events_->Publish({.key = name.key, .tier = tier_, .held = false});
     if (name.unfull_under == 0) return;
     const auto length = unfull_lengths_.find({name.unfull_under, name.tokens});
     if (--length->second == 0) unfull_lengths_.erase(length);
   }
 
-  const Lru<Chunk>& lru() const { return lru_; }
+  Ranking<Chunk>& ranking() { return ranking_; }
+  const Lru<Chunk>& lru() const { return ranking_.lru(); }
   uint64_t listed() const { return chunks_.size(); }
   uint64_t pinned() const { return pinned_; }
 
  private:
-  absl::flat_hash_map<Key, Chunk*> chunks_;
+  // Hashes and compares chunks by their keys. A map would hold each key a second time.
+  struct ByKey {
+    using is_transparent = void;
+    static const Key& Of(const Key& key) { return key; }
+    static const Key& Of(const Chunk* chunk) { return chunk->name.key; }
+    size_t operator()(const auto& one) const { return absl::Hash<Key>()(Of(one)); }
+    bool operator()(const auto& one, const auto& other) const { return Of(one) == Of(other); }
+  };
+
+  absl::flat_hash_set<Chunk*, ByKey, ByKey> chunks_;
   // How many unfull chunks of each length each parent has: (unfull_under, tokens) -> count.
   // A lookup hashes its prompt at just these lengths.
   absl::btree_map<std::pair<uint64_t, uint32_t>, uint32_t> unfull_lengths_;
-  Lru<Chunk> lru_;
+  Ranking<Chunk> ranking_;
   uint64_t pinned_ = 0;
   ChunkEvents* events_ = nullptr;
   ChunkEvent::Tier tier_ = {};

@@ -36,6 +36,16 @@ uint64_t PagesFor(const Family& family, TokenRange tokens) {
 // What reads from the lower tiers leave unpinned, so that they cannot shut stores out.
 uint64_t PagesLeftToStores(const HostPool& pool) { return pool.chunk_pages() / 4; }
 
+// Needs the lock of the index.
+void SetOutlooks(std::span<const Hold::Entry> entries, const Advice& advice) {
+  if (advice.kinds.empty()) return;
+  for (const Hold::Entry& entry : entries) {
+    const Outlook outlook = advice.OutlookAt(entry.tokens.begin);
+    if (entry.chunk != nullptr) entry.chunk->listing.outlook = outlook;
+    if (entry.saved) entry.saved.chunk->Expect(outlook);
+  }
+}
+
 }  // namespace
 
 uint64_t PoolPagesFor(const ChunkShape& shape) {
@@ -54,6 +64,17 @@ Hold::~Hold() {
 
 PrefixIndex::~PrefixIndex() {
   for (Chunk* chunk : table_.Select(std::nullopt)) delete chunk;
+}
+
+void PrefixIndex::Follow(const Guide& host, const Guide& lower) {
+  const std::lock_guard lock(mutex_);
+  table_.ranking().Follow(host);
+  for (Tier& tier : tiers_) tier.backend().Follow(lower);
+}
+
+void PrefixIndex::Expect(Hold& hold, const Advice& advice) {
+  const std::lock_guard lock(mutex_);
+  SetOutlooks(hold.entries_, advice);
 }
 
 Hold PrefixIndex::Match(const KeySpace& space, const KeyChain& chain,
@@ -200,6 +221,8 @@ std::vector<Reservation> PrefixIndex::Reserve(std::span<const Wanted> families) 
   for (size_t i = 0; i < families.size(); ++i) {
     Allocate(families[i], end ? demands[i].need.Before(*end) : TokenRange{0, UINT32_MAX},
              reservations[i]);
+    if (families[i].advice != nullptr)
+      SetOutlooks(reservations[i].hold.entries_, *families[i].advice);
   }
   return reservations;
 }
@@ -246,6 +269,10 @@ void PrefixIndex::Allocate(const Wanted& wanted, TokenRange kept, Reservation& r
   for (Hold::Entry& entry : entries) {
     if (entry.held()) continue;
     const TokenRange tokens = entry.tokens;
+    if (!full && wanted.advice != nullptr && tokens.end <= wanted.advice->optional_tokens) {
+      full = !EvictLesser(PagesFor(wanted.family, tokens),
+                          wanted.advice->OutlookAt(tokens.begin).kind);
+    }
     if (!full && tokens.begin < kept.end && tokens.end > kept.begin) {
       entry.chunk =
           NewChunk(NameOf(wanted, tokens),
@@ -275,6 +302,7 @@ uint32_t PrefixIndex::Commit(const Reservation& reservation) {
     if (clears_.ClearedSince(reservation.clears_before, name.model)) continue;
     if (Find(name.key) != nullptr) continue;
     table_.List(*entry.chunk);
+    entry.chunk->queued = tiers_.size() > 0;
     entry.chunk->unwritten = tiers_.host_only_stages();
     if (entry.chunk->unwritten) table_.Pin(*entry.chunk);
     tokens += name.tokens;
@@ -287,7 +315,10 @@ PrefixIndex::Peeked PrefixIndex::Peek(const Key& key) {
   if (Saved saved = tiers_.Find(key)) return {.saved = std::move(saved)};
   const Chunk* chunk = Find(key);
   if (chunk == nullptr || chunk->fill) return {};
-  return {.name = chunk->name, .extents = chunk->extents, .clears_before = clears_.count()};
+  return {.name = chunk->name,
+          .extents = chunk->extents,
+          .outlook = chunk->listing.outlook,
+          .clears_before = clears_.count()};
 }
 
 bool PrefixIndex::Publish(const Saved& written, uint64_t clears_before) {
@@ -299,10 +330,11 @@ bool PrefixIndex::Publish(const Saved& written, uint64_t clears_before) {
 }
 
 void PrefixIndex::EndWrite(const Key& key, bool saved) {
-  if (!tiers_.host_only_stages()) return;
   const std::lock_guard lock(mutex_);
   Chunk* chunk = Find(key);
   if (chunk == nullptr) return;
+  chunk->queued = false;
+  if (!tiers_.host_only_stages()) return;
   if (!std::exchange(chunk->unwritten, false)) table_.Pin(*chunk);
   chunk->passing |= saved;
   Unpin(*chunk);
@@ -413,8 +445,8 @@ bool PrefixIndex::StartFill(Hold::Entry& entry, uint64_t spared_pages) {
 bool PrefixIndex::MakeRoom(uint64_t pages, uint64_t spared_pages) {
   const Lru<Chunk>& lru = table_.lru();
   if (pool_.free_pages() + lru.pages() - std::min(lru.pages(), spared_pages) < pages) return false;
-  for (; pool_.free_pages() < pages && lru.victim() != nullptr; ++evicted_chunks_) {
-    Drop(*lru.victim());
+  for (; pool_.free_pages() < pages && lru.oldest() != nullptr; ++evicted_chunks_) {
+    Drop(*Victim());
   }
   return true;
 }
@@ -430,6 +462,24 @@ Chunk* PrefixIndex::NewChunk(const ChunkName& name, const ChunkShape& shape,
   }
   table_.Pin(*chunk);
   return chunk.release();
+}
+
+// There must be one. A chunk that is evicted before it is written is lost to every tier, so that
+// goes only when nothing older is left.
+Chunk* PrefixIndex::Victim() {
+  Chunk* victim = table_.ranking().Victim();
+  return victim->queued ? table_.lru().oldest() : victim;
+}
+
+// Evicts what is worth no more than a new chunk of `kind` until `pages` are free. False if they are
+// not.
+bool PrefixIndex::EvictLesser(uint64_t pages, Kind kind) {
+  for (; pool_.free_pages() < pages; ++evicted_chunks_) {
+    Chunk* victim = table_.ranking().VictimFor(kind);
+    if (victim == nullptr) return false;
+    Drop(*victim);
+  }
+  return true;
 }
 
 void PrefixIndex::Pin(Hold::Entry& entry) {

@@ -13,6 +13,7 @@
 #include "core/index/clear_log.h"
 #include "core/keys/key_chain.h"
 #include "core/layout/family.h"
+#include "core/policy/advice.h"
 #include "core/pool/host_pool.h"
 #include "core/tier/tiers.h"
 
@@ -116,6 +117,8 @@ class PrefixIndex : Immovable {
     Shard replica = {};
     // The end of a snapshot that has no slots. It is only kept from eviction, if it is held.
     uint32_t slotless_end = 0;
+    // With none, the policy knows nothing of its new chunks, and all of them get room.
+    const Advice* advice = nullptr;
   };
 
   // A chunk as the write-behind needs it. It is not pinned in the pool, which would count as a use.
@@ -124,11 +127,15 @@ class PrefixIndex : Immovable {
     // If it is not saved, and the pool has it.
     ChunkName name = {};
     Extents extents = {};
+    Outlook outlook = {};
     uint64_t clears_before = 0;
   };
 
   PrefixIndex(HostPool& pool, Tiers& tiers) : pool_(pool), tiers_(tiers) {}
   ~PrefixIndex();
+
+  // From now on the pool and the tiers evict by these, and not as LRU does.
+  void Follow(const Guide& host, const Guide& lower);
 
   // The most leading tokens after which every family of `space` can carry on, and just the chunks
   // that they need for that.
@@ -145,6 +152,9 @@ class PrefixIndex : Immovable {
   // Memory that is no chunk's, for which it evicts. None, with nothing evicted, if too
   // much is in use.
   std::optional<Extents> SetAside(std::span<const uint64_t> bytes);
+
+  // Ranks the chunks of `hold` by `advice` once they are let go. Otherwise they keep their kinds.
+  void Expect(Hold& hold, const Advice& advice);
 
   // For each family, reserves the chunks that reach past its first token and are not held. Short of
   // room, only those that the longest hit which fits would need. Never waits for room.
@@ -194,6 +204,8 @@ class PrefixIndex : Immovable {
   bool StartFill(Hold::Entry& entry, uint64_t spared_pages);
   bool MakeRoom(uint64_t pages, uint64_t spared_pages);
   Chunk* NewChunk(const ChunkName& name, const ChunkShape& shape, uint64_t spared_pages);
+  Chunk* Victim();
+  bool EvictLesser(uint64_t pages, Kind kind);
   void Pin(Hold::Entry& entry);
   void Unpin(Hold::Entry& entry);
   void Unpin(Chunk& chunk);

@@ -187,6 +187,7 @@ bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
                                                     .backlog = backlog,
                                                     .pace = pace});
   chunk.extents.clear();
+  if (written.ok()) written->chunk->Expect(chunk.outlook);
   const bool published = written.ok() && index_.Publish(*written, chunk.clears_before);
 
   lock.lock();

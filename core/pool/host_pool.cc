@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 
 #include "core/base/process.h"
@@ -14,6 +15,16 @@
 namespace kvdepot {
 
 absl::StatusOr<std::unique_ptr<HostPool>> HostPool::Create(uint64_t bytes, uint64_t staging_bytes) {
+  KVDEPOT_ASSIGN_OR_RETURN(std::unique_ptr<HostPool> pool, Map(bytes, staging_bytes));
+  pool->grower_ = std::jthread(std::bind_front(&HostPool::Grow, pool.get()));
+  return pool;
+}
+
+absl::StatusOr<std::unique_ptr<HostPool>> HostPool::CreateHollow(uint64_t bytes) {
+  return Map(bytes, /*staging_bytes=*/0);
+}
+
+absl::StatusOr<std::unique_ptr<HostPool>> HostPool::Map(uint64_t bytes, uint64_t staging_bytes) {
   constexpr uint64_t kMaxBytes = std::numeric_limits<int32_t>::max() * kPageBytes;
   if (bytes < kPageBytes || bytes > kMaxBytes) {
     return InvalidArgument("the host pool would have ", FormatBytes(bytes), ", but must have ",
@@ -27,8 +38,7 @@ HostPool::HostPool(MemoryMap memory, uint64_t staging_pages)
     : memory_(std::move(memory)),
       staging_pages_(staging_pages),
       pages_(static_cast<uint32_t>(memory_.size() / kPageBytes), kSlabBytes / kPageBytes),
-      free_pages_(chunk_pages()),
-      grower_([this](const std::stop_token& stop) { Grow(stop); }) {}
+      free_pages_(chunk_pages()) {}
 
 void HostPool::Grow(const std::stop_token& stop) {
   NameThisThread("grow pool");

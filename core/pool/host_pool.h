@@ -42,6 +42,8 @@ class HostPool : Immovable {
   // Both sizes are rounded down to whole pages. Chunks leave `staging_bytes` of the pool free.
   static absl::StatusOr<std::unique_ptr<HostPool>> Create(uint64_t bytes,
                                                           uint64_t staging_bytes = 0);
+  // One whose pages are only counted, and never touched. It takes address space and no memory.
+  static absl::StatusOr<std::unique_ptr<HostPool>> CreateHollow(uint64_t bytes);
 
   // `bytes` must be above 0. Never blocks. Null when too few pages are free.
   std::shared_ptr<Extent> Allocate(uint64_t bytes);
@@ -67,6 +69,7 @@ class HostPool : Immovable {
  private:
   friend class Extent;
 
+  static absl::StatusOr<std::unique_ptr<HostPool>> Map(uint64_t bytes, uint64_t staging_bytes);
   HostPool(MemoryMap memory, uint64_t staging_pages);
   std::shared_ptr<Extent> Take(uint64_t bytes, bool staging);  // needs the lock
   void Grow(const std::stop_token& stop);

@@ -21,6 +21,7 @@
 #include "core/index/chunk_events.h"
 #include "core/keys/chunk_name.h"
 #include "core/keys/key_chain.h"
+#include "core/policy/forecast.h"
 #include "core/tier/chunk_shape.h"
 
 namespace kvdepot {
@@ -33,6 +34,9 @@ class TierChunk : Immovable {
 
   virtual const ChunkName& name() const = 0;
   virtual const ChunkShape& shape() const = 0;
+
+  // What it is to be ranked by once this is destroyed. Only for whoever found or wrote it.
+  virtual void Expect(Outlook outlook) = 0;
 
   // Reads and verifies `layers`. Writes to nothing but `to`, which has their size, and has the
   // place within an I/O block that they have in their extent. After an error, the backend has
@@ -74,6 +78,9 @@ class Backend : Immovable {
   virtual const std::string& name() const = 0;
   virtual Usage usage() const = 0;
 
+  // From now on it evicts by `guide`, which must outlive it, and not as LRU does.
+  virtual void Follow(const Guide& guide) = 0;
+
   // Both give null if there is none. The second is ChunkTable's, for chunks of `least_tokens` up.
   virtual std::shared_ptr<TierChunk> Find(const Key& key) = 0;
   virtual std::shared_ptr<TierChunk> FindLongestUnfull(const KeyChain& chain, uint32_t index,
@@ -83,6 +90,9 @@ class Backend : Immovable {
   virtual bool Has(const Key& key) const = 0;
   // From now on, tells `events` of each chunk that comes or goes.
   virtual void Announce(ChunkEvents& events) = 0;
+
+  // How much of its size a chunk of `shape` uses up.
+  virtual double BytesFor(const ChunkShape& shape) const = 0;
 
   // Whether a write of `shape` is worth trying now.
   virtual bool Accepts(const ChunkShape& shape) const = 0;

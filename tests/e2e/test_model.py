@@ -63,7 +63,7 @@ class Model:
 
 @pytest.mark.parametrize("seed", range(3))
 def test_cache_behaves_like_the_model(start_daemon, device, new_worker, seed):
-    daemon = start_daemon(size=PAGES * PAGE)
+    daemon = start_daemon("--policy", "lru", size=PAGES * PAGE)
     worker = new_worker(daemon, device, SHAPE, chunk_size=CHUNK)
     model, rng = Model(worker.kv.token_bytes), np.random.default_rng(seed)
     prompts, leases, hits = [()], [], 0

@@ -31,7 +31,8 @@ class DiskPoolsTest : public testing::TestWithParam<uint64_t> {
             .value());
     return std::make_unique<Depot>(
         HostPool::Create(pool_bytes, Depot::StagingBytes(pool_bytes, 1)).value(), std::move(tiers),
-        NameLimits(), [](const std::string&, HostPool&) { return NewCpuDevice(2); });
+        PolicyOptions(), NameLimits(),
+        [](const std::string&, HostPool&) { return NewCpuDevice(2); });
   }
 
   // Returns the tokens held.

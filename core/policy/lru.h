@@ -2,7 +2,26 @@
 
 #include <cstdint>
 
+#include "core/policy/outlook.h"
+
 namespace kvdepot {
+
+// What one tier's chunks have in common. A chunk is in one of three states:
+//
+//   listed, no pins    lookups find it, and it may be evicted
+//   listed, pinned     lookups find it, and it stays
+//   unlisted, pinned   still being stored, or dropped while in use; it goes with its last pin
+template <typename Chunk>
+struct Listing {
+  uint32_t pins = 0;
+  // May change only while it is pinned.
+  Outlook outlook = {};
+  bool listed : 1 = false;
+  // See Ranking.
+  uint64_t run : 63 = 0;
+  Chunk* older = nullptr;
+  Chunk* newer = nullptr;
+};
 
 // The chunks that may be evicted, in the order of their last use. A pinned chunk is not among
 // them, so finding a victim never means searching.
@@ -26,10 +45,11 @@ class Lru {
     pages_ -= chunk.pages();
   }
 
-  // Null if there is none.
-  Chunk* victim() const { return oldest_; }
+  // Both are null if there is none.
+  Chunk* oldest() const { return oldest_; }
+  Chunk* newest() const { return newest_; }
 
-  // Visits them in the order in which they would go.
+  // Visits them from the oldest on.
   template <typename Visit>
   void ForEach(Visit visit) const {
     for (Chunk* chunk = oldest_; chunk != nullptr; chunk = chunk->listing.newer) visit(*chunk);

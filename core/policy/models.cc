@@ -1,0 +1,39 @@
+#include "core/policy/models.h"
+
+#include <algorithm>
+
+namespace kvdepot {
+
+Models::Facts Models::OfLookup(const KeySpace& space) const {
+  const auto found = models_.find(space.root);
+  if (found == models_.end()) return {};
+  const Model& model = found->second;
+  return model.FactsOf(space.shard <= model.speaker.first || space.shard == KeySpace::kWholeGroup);
+}
+
+Models::Facts Models::NoteTransfer(const KeySpace& space, const Caller& caller) {
+  const Rank rank{space.shard, caller.replica.rank};
+  Model& model =
+      models_.try_emplace(space.root, Model{.tag = caller.model, .speaker = rank}).first->second;
+  // One that takes over starts with the next call: this one has most likely been told.
+  const bool speaks = rank == model.speaker;
+  model.speaker = std::min(model.speaker, rank);
+  model.last_shard = std::max(model.last_shard, space.shard);
+  if (speaks) model.chunk_pages = caller.chunk_pages;
+  return model.FactsOf(speaks);
+}
+
+void Models::NoteClear(std::optional<ModelTag> tag) {
+  for (auto& [root, model] : models_) {
+    if (!tag || model.tag == *tag) ++model.clears;
+  }
+}
+
+Models::Facts Models::Model::FactsOf(bool speaks) const {
+  constexpr uint64_t kScatter = 0x9e3779b97f4a7c15;  // odd, with bits set throughout
+  return {.speaks = speaks,
+          .chunk_pages = chunk_pages * (last_shard - speaker.first + 1),
+          .salt = clears * kScatter};
+}
+
+}  // namespace kvdepot

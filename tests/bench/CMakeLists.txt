@@ -1,0 +1,2 @@
+add_executable(kvdepot_policy_cost policy_cost.cc)
+target_link_libraries(kvdepot_policy_cost PRIVATE kvdepot_core)
