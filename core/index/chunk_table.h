@@ -107,8 +107,8 @@ class ChunkTable {
   // Hashes and compares chunks by their keys. A map would hold each key a second time.
   struct ByKey {
     using is_transparent = void;
-    static const Key& Of(const Key& key) { return key; }
-    static const Key& Of(const Chunk* chunk) { return chunk->name.key; }
+    static Key Of(const Key& key) { return key; }
+    static Key Of(const Chunk* chunk) { return chunk->name.key; }
     size_t operator()(const auto& one) const { return absl::Hash<Key>()(Of(one)); }
     bool operator()(const auto& one, const auto& other) const { return Of(one) == Of(other); }
   };

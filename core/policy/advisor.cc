@@ -52,6 +52,7 @@ void Advisor::FitTo(double chunk_pages, double ratio) {
 }
 
 void Advisor::Ask(std::span<const Sample> prompt) {
+  shortfall_ += sampler_.Shortfall(prompt);
   const auto samples = sampler_.From(prompt);
   if (samples.empty()) return;
   absl::InlinedVector<uint64_t, 8> missed;
@@ -81,9 +82,10 @@ void Advisor::Store(std::span<const Sample> prompt) {
 }
 
 std::vector<Advisor::Misses> Advisor::misses() const {
-  std::vector<Misses> all = {{.scale = 1, .tokens = missed_tokens_}};
+  const auto corrected = [&](uint64_t tokens) { return static_cast<int64_t>(tokens) + shortfall_; };
+  std::vector<Misses> all = {{.scale = 1, .tokens = corrected(missed_tokens_)}};
   for (auto trial = trials_.begin() + 2; trial != trials_.end(); ++trial) {
-    all.push_back({.scale = trial->scale, .tokens = trial->missed_tokens});
+    all.push_back({.scale = trial->scale, .tokens = corrected(trial->missed_tokens)});
   }
   return all;
 }

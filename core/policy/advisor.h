@@ -24,7 +24,7 @@ class Advisor : Immovable {
   struct Misses {
     double scale;
     // Estimated, since the start.
-    uint64_t tokens;
+    int64_t tokens;
   };
 
   // `scales` are the other sizes to try, as multiples of `bytes`.
@@ -71,7 +71,9 @@ class Advisor : Immovable {
   double chunks_ = 0;
   // LRU and the forecast at the tier's size, then the others.
   std::deque<Trial> trials_;
+  // By whichever of the first two the tier followed.
   uint64_t missed_tokens_ = 0;
+  int64_t shortfall_ = 0;
 
   // How far the forecast is ahead of LRU, within bounds, in sampled chunks.
   double lead_ = 0;

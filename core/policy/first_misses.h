@@ -15,9 +15,10 @@ namespace kvdepot {
 class FirstMisses {
  public:
   void Ask(std::span<const Sample> prompt) {
+    tokens_ += sampler_.Shortfall(prompt);
     for (const Sample& sample : prompt) {
       if (!sampler_.Takes(sample.key) || stored_.contains(sample.key)) continue;
-      tokens_ += uint64_t{sample.tokens} << sampler_.shift;
+      tokens_ += int64_t{sample.tokens} << sampler_.shift;
     }
   }
 
@@ -32,7 +33,7 @@ class FirstMisses {
   }
 
   // Since the start.
-  uint64_t tokens() const { return tokens_; }
+  int64_t tokens() const { return tokens_; }
 
  private:
   // Enough for an error of about 1.5%, and fits a table of 8,191.
@@ -40,7 +41,7 @@ class FirstMisses {
 
   Sampler sampler_;
   absl::flat_hash_set<uint64_t> stored_;
-  uint64_t tokens_ = 0;
+  int64_t tokens_ = 0;
 };
 
 }  // namespace kvdepot

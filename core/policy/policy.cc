@@ -149,8 +149,10 @@ void Policy::NoteClear(std::optional<ModelTag> model) {
 Policy::Estimate Policy::estimate() const {
   const std::lock_guard lock(mutex_);
   // Misses are sampled, not hits: those are mostly on a few keys, which a sample has or has not.
-  const auto hits = [&](uint64_t missed) {
-    return asked_tokens_ - std::min(missed, asked_tokens_);
+  const auto hits = [&](int64_t missed) {
+    const auto least =
+        static_cast<uint64_t>(std::max<int64_t>({missed, first_misses_.tokens(), 0}));
+    return asked_tokens_ - std::min(least, asked_tokens_);
   };
   Estimate estimate{.lru = options_.lru, .asked_tokens = asked_tokens_};
   for (const Advisor::Misses misses : largest_->misses()) {

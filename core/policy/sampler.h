@@ -22,6 +22,17 @@ struct Sampler {
     return taken;
   }
 
+  // The tokens of new chunks, less what the sample makes of them. They miss at any size and are
+  // known exactly, so adding this to sampled misses takes their share of the noise out.
+  int64_t Shortfall(std::span<const Sample> prompt) const {
+    int64_t tokens = 0;
+    for (const Sample& sample : prompt) {
+      if (sample.outlook.kind.group().level(Group::kUses) > 0) continue;
+      tokens += sample.tokens - (Takes(sample.key) ? int64_t{sample.tokens} << shift : 0);
+    }
+    return tokens;
+  }
+
   uint32_t shift = 0;
 };
 

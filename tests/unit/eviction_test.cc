@@ -153,6 +153,7 @@ class Engine {
     const auto pools = PlainPool(model.chunk_pages, 1, 2, HostPool::kPageBytes / 4, 4);
     std::list<Family> families;
     std::vector<PrefixIndex::Wanted> wanted;
+    wanted.reserve(count);
     for (const auto& [mark, need] : space.families) {
       wanted.push_back({.chain = chain.Marked(mark),
                         .chunks = need.kind == Need::Kind::kState
