@@ -38,8 +38,10 @@ absl::StatusOr<Answer> Ask(Connection& connection, const std::string& key_space,
 }
 
 Hit FromWire(const v1::Hit& hit) {
-  return {
-      .tokens = hit.tokens(), .host_tokens = hit.host_tokens(), .disk_tokens = hit.disk_tokens()};
+  return {.tokens = hit.tokens(),
+          .host_tokens = hit.host_tokens(),
+          .disk_tokens = hit.disk_tokens(),
+          .remote_tokens = hit.remote_tokens()};
 }
 
 absl::StatusOr<std::vector<Hit>> HitsOf(const absl::StatusOr<Answer>& answer) {

@@ -1,4 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/core/redis/[^/]*$")
 add_library(kvdepot_core STATIC ${sources})
 target_include_directories(kvdepot_core PUBLIC ${PROJECT_SOURCE_DIR})
 # See core/keys/hasher.h.
@@ -9,3 +10,8 @@ target_link_libraries(
          absl::statusor absl::str_format absl::strings OpenSSL::Crypto spdlog::spdlog
          Threads::Threads
   PRIVATE hwy::hwy PkgConfig::XXHASH)
+
+# Apart, so that clients do not link hiredis.
+file(GLOB sources CONFIGURE_DEPENDS redis/*.cc)
+add_library(kvdepot_redis STATIC ${sources})
+target_link_libraries(kvdepot_redis PUBLIC kvdepot_core PRIVATE PkgConfig::HIREDIS)

@@ -7,7 +7,7 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(kvdepot_server STATIC ${sources})
 target_link_libraries(
   kvdepot_server
-  PUBLIC kvdepot_core
+  PUBLIC kvdepot_core kvdepot_redis
   PRIVATE kvdepot_cuda kvdepot_proto kvdepot_health_proto CLI11::CLI11 ${GRPC_REFLECTION}
           PkgConfig::GRPC)
 

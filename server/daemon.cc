@@ -79,8 +79,8 @@ absl::Status AcceptUntilStopped(const std::string& path, int stop_signals, RpcSe
   }
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenDisk(const DiskOptions& options,
-                                                  const FolderWrapper& wrap) {
+absl::StatusOr<std::unique_ptr<LocalBackend>> OpenDisk(const DiskOptions& options,
+                                                       const FolderWrapper& wrap) {
   KVDEPOT_ASSIGN_OR_RETURN(auto folder,
                            disk::OpenFolder(options.path, disk::Folder::Access::kWrite));
   KVDEPOT_ASSIGN_OR_RETURN(auto backend, disk::OpenDisk(wrap(std::move(folder)), options.store));
@@ -92,18 +92,19 @@ absl::StatusOr<std::unique_ptr<Backend>> OpenDisk(const DiskOptions& options,
 }
 
 absl::StatusOr<TierOptions> OpenTiers(const Options& options, const FolderWrapper& wrap) {
-  std::vector<std::future<absl::StatusOr<std::unique_ptr<Backend>>>> opening;
+  std::vector<std::future<absl::StatusOr<std::unique_ptr<LocalBackend>>>> opening;
   opening.reserve(options.disks.size());
   for (const DiskOptions& disk : options.disks) {
     opening.push_back(std::async(std::launch::async, OpenDisk, disk, wrap));
   }
   TierOptions tiers{.timeout = options.disk_timeout, .host_only_stages = options.disk_only};
   for (size_t i = 0; i < opening.size(); ++i) {
-    absl::StatusOr<std::unique_ptr<Backend>> backend = opening[i].get();
+    absl::StatusOr<std::unique_ptr<LocalBackend>> backend = opening[i].get();
     KVDEPOT_RETURN_IF_ERROR(
         WithContext(backend.status(), "--disk ", Quoted(options.disks[i].path)));
     tiers.backends.push_back(*std::move(backend));
   }
+  if (options.remote) tiers.shared = redis::OpenTier(*options.remote);
   return tiers;
 }
 
@@ -136,7 +137,8 @@ absl::Status Run(const Options& options, const FolderWrapper& wrap) {
   KVDEPOT_ASSIGN_OR_RETURN(
       std::unique_ptr<HostPool> pool,
       HostPool::Create(options.host_bytes,
-                       Depot::StagingBytes(options.host_bytes, options.disks.size())));
+                       Depot::StagingBytes(options.host_bytes,
+                                           options.disks.size() + (options.remote ? 1 : 0))));
   spdlog::info("kvdepotd {} with a host pool of {}{}", kVersion,
                FormatBytes(pool->usage().size_bytes),
                cuda::IsBuilt() ? "" : "; built without CUDA, so it serves CPU workers only");

@@ -4,9 +4,13 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
+#include <fstream>
 #include <set>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "core/base/memory_map.h"
 #include "core/base/text.h"
 #include "core/base/unix_socket.h"
@@ -118,6 +122,62 @@ class DiskArguments {
   std::vector<uint64_t> budgets_;
 };
 
+// The --remote options, as they are given.
+class RemoteArguments {
+ public:
+  explicit RemoteArguments(CLI::App& app) {
+    CLI::Option* remote =
+        app.add_option("--remote", url_,
+                       "A Redis or Valkey server or cluster to share chunks through")
+            ->envname("KVDEPOT_REMOTE")
+            ->type_name("URL");
+    app.add_option("--remote-password-file", password_path_, "A file that has its password")
+        ->check(CLI::ExistingFile.description(""))
+        ->type_name("FILE")
+        ->needs(remote);
+    app.add_option("--remote-namespace", options_.name_space, "The start of every key there")
+        ->type_name("NAME")
+        ->capture_default_str()
+        ->needs(remote);
+    AddSeconds(app, "--remote-timeout", options_.lookup_timeout, "How long a lookup waits for it");
+  }
+
+  // Throws what CLI11 does.
+  std::optional<redis::Options> Combine() const {
+    if (url_.empty()) return std::nullopt;
+    redis::Options options = options_;
+    const absl::StatusOr<redis::Address> address = redis::Address::Parse(url_);
+    if (!address.ok())
+      throw CLI::ValidationError("--remote", std::string(address.status().message()));
+    options.address = *address;
+    if (!password_path_.empty()) options.address.password = ReadPassword();
+    const auto plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("-_.", c); };
+    if (options.name_space.empty() || !std::ranges::all_of(options.name_space, plain)) {
+      throw CLI::ValidationError("--remote-namespace", "must be letters, digits, '-', '_' and '.'");
+    }
+    // A client gives up on the daemon after 2 s.
+    if (options.lookup_timeout > std::chrono::seconds(1)) {
+      throw CLI::ValidationError("--remote-timeout", "must be at most 1");
+    }
+    return options;
+  }
+
+ private:
+  std::string ReadPassword() const {
+    std::string line;
+    std::getline(std::ifstream(password_path_), line);
+    const absl::string_view password =
+        absl::StripSuffix(absl::StripPrefix(line, "\xEF\xBB\xBF"), "\r");
+    if (!password.empty()) return std::string(password);
+    throw CLI::ValidationError("--remote-password-file",
+                               "cannot be read, or its first line is empty");
+  }
+
+  std::string url_;
+  std::string password_path_;
+  redis::Options options_;
+};
+
 }  // namespace
 
 std::variant<Options, int> ParseOptions(int argc, char** argv) {
@@ -152,6 +212,7 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
       ->transform(MemorySize(0))
       ->type_name("SIZE");
   DiskArguments disk_arguments(app, options);
+  RemoteArguments remote_arguments(app);
   app.add_option("--policy", options.policy, "What to evict. default: learnt from the traffic")
       ->check(CLI::IsMember({"default", "lru"}))
       ->capture_default_str();
@@ -171,8 +232,18 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
       ->check(CLI::Range(1, 1024))
       ->capture_default_str();
   app.footer("Example: kvdepotd --host-size 64GiB --disk /mnt/nvme/kv --disk-size 2TiB");
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    std::string message = CLI::FailureMessage::simple(failed, error);
+    redis::HideLogin(message.data());
+    return message;
+  });
+  // CLI11 takes them last first.
+  std::vector<std::string> arguments(std::reverse_iterator(argv + argc),
+                                     std::reverse_iterator(argv + 1));
+  std::for_each(argv + 1, argv + argc, redis::HideLogin);
   try {
-    app.parse(argc, argv);
+    app.parse(std::move(arguments));
+    options.remote = remote_arguments.Combine();
     if (pin_size->empty()) options.names.pinned_bytes = options.host_bytes / 2;
     if (options.names.pinned_bytes > options.host_bytes) {
       throw CLI::ValidationError("--pin-size", "must not be more than --host-size");

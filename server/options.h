@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "core/disk/disk.h"
 #include "core/names/name_table.h"
+#include "core/redis/redis_tier.h"
 #include "core/tier/tiers.h"
 #include "cuda/device.h"
 
@@ -28,12 +30,14 @@ struct Options {
   std::string policy = "default";
   // Empty to record none.
   std::string trace_path;
+  std::optional<redis::Options> remote;
   bool disk_only = false;
   Duration disk_timeout = TierOptions().timeout;
   Duration drain_timeout = std::chrono::seconds(20);
 };
 
-// The options, or the code to exit with once help or an error has been printed.
+// The options, or the code to exit with once help or an error has been printed. Overwrites any
+// password in `argv`, which is what the process list shows.
 std::variant<Options, int> ParseOptions(int argc, char** argv);
 
 }  // namespace kvdepot::server

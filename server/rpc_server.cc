@@ -153,17 +153,21 @@ class DepotService final : public v1::Depot::Service {
       if (!request.prompts().empty()) {
         KVDEPOT_ASSIGN_OR_RETURN(space, FromWire(request.key_space()));
       }
-      for (const v1::Prompt& prompt : request.prompts()) {
-        KVDEPOT_ASSIGN_OR_RETURN(
-            const PrefixCache::Hit hit,
-            cache.Lookup(space, FromWire(prompt), owner,
-                         {.lease_for = std::chrono::milliseconds(request.lease_ms()),
-                          .prefetch = request.prefetch()}));
+      std::vector<Prompt> prompts;
+      prompts.reserve(request.prompts().size());
+      for (const v1::Prompt& prompt : request.prompts()) prompts.push_back(FromWire(prompt));
+      KVDEPOT_ASSIGN_OR_RETURN(
+          const std::vector<PrefixCache::Hit> hits,
+          cache.Lookup(space, prompts, owner,
+                       {.lease_for = std::chrono::milliseconds(request.lease_ms()),
+                        .prefetch = request.prefetch()}));
+      for (const PrefixCache::Hit& hit : hits) {
         v1::Hit& wire = *response.add_hits();
         wire.set_tokens(hit.tokens);
         wire.set_lease(hit.lease);
         wire.set_host_tokens(hit.host_tokens);
-        wire.set_disk_tokens(hit.tokens - hit.host_tokens);
+        wire.set_disk_tokens(hit.tokens - hit.host_tokens - hit.remote_tokens);
+        wire.set_remote_tokens(hit.remote_tokens);
       }
       stream.Write(response);
     }

@@ -104,6 +104,27 @@ void DescribeDisk(const Tier::Report& tier, v1::DiskStatus& disk) {
   disk.set_last_error(tier.health.last_error);
 }
 
+void DescribeRemote(const Tier::Report& tier, const SharedBackend::Reach& reach,
+                    const WriteBehind::Usage& writes, v1::RemoteStatus& remote) {
+  const bool down = reach.serving_nodes == 0 || tier.health.state != Health::State::kServing;
+  remote.set_url(tier.usage.location);
+  remote.set_state(down          ? v1::RemoteStatus::DOWN
+                   : reach.whole ? v1::RemoteStatus::SERVING
+                                 : v1::RemoteStatus::DEGRADED);
+  remote.set_nodes(reach.nodes);
+  remote.set_serving_nodes(reach.serving_nodes);
+  remote.set_read_bytes(tier.read_bytes);
+  remote.set_written_bytes(tier.written_bytes - std::min(tier.written_bytes, reach.skipped_bytes));
+  remote.set_skipped_bytes(reach.skipped_bytes);
+  remote.set_unwritten_chunks(writes.queued_chunks + tier.usage.unsynced_chunks);
+  remote.set_dropped_writes(writes.dropped_chunks);
+  remote.set_lost_chunks(tier.usage.damaged_chunks);
+  remote.set_late_lookups(reach.late_lookups);
+  const bool of_a_node =
+      !reach.last_error.empty() && (!reach.whole || tier.health.last_error.empty());
+  remote.set_last_error(of_a_node ? reach.last_error : tier.health.last_error);
+}
+
 void DescribeNames(const Sequences::Usage& usage, v1::NameStatus& names) {
   const auto& [handoffs, prefixes, conversations] = usage.table.names;
   names.set_handoffs(handoffs);
@@ -223,11 +244,16 @@ void DescribeDepot(Depot& depot, v1::StatusResponse& status) {
   totals.set_evicted_chunks(cache.index.evicted_chunks);
   totals.set_expired_leases(cache.leases.expired_leases);
   totals.set_disk_hit_tokens(cache.disk_hit_tokens);
+  totals.set_remote_hit_tokens(cache.remote_hit_tokens);
   totals.set_failed_tokens(cache.failed_tokens);
   totals.set_dropped_writes(cache.writes.dropped_chunks);
 
   uint64_t unwritten_chunks = cache.writes.queued_chunks;
   for (const Tier::Report& tier : cache.tiers) {
+    if (tier.level == Level::kShared && cache.reach) {
+      DescribeRemote(tier, *cache.reach, cache.shared_writes, *status.add_remotes());
+      continue;
+    }
     DescribeDisk(tier, *status.add_disks());
     unwritten_chunks += tier.usage.unsynced_chunks;
   }

@@ -1,5 +1,6 @@
 #include "client/cli/status.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/reach.h"
 #include "core/base/text.h"
@@ -37,6 +38,20 @@ void PrintPolicy(const v1::StatusResponse& status) {
   }
 }
 
+void PrintRemote(const v1::RemoteStatus& remote, uint64_t hit_tokens) {
+  absl::PrintF("remote      %s: %s, %d of %d nodes\n", remote.url(),
+               absl::AsciiStrToLower(v1::RemoteStatus::State_Name(remote.state())),
+               remote.serving_nodes(), remote.nodes());
+  absl::PrintF("            %d tokens hit; %s read, %s written, %s there already\n", hit_tokens,
+               FormatBytes(remote.read_bytes()), FormatBytes(remote.written_bytes()),
+               FormatBytes(remote.skipped_bytes()));
+  absl::PrintF("            %d chunks on their way, %d dropped, %d lost; %d lookups late\n",
+               remote.unwritten_chunks(), remote.dropped_writes(), remote.lost_chunks(),
+               remote.late_lookups());
+  if (!remote.last_error().empty())
+    absl::PrintF("            last error: %s\n", remote.last_error());
+}
+
 void PrintText(const v1::StatusResponse& status) {
   const v1::HostPoolStatus& pool = status.host_pool();
   const v1::Totals& totals = status.totals();
@@ -54,6 +69,8 @@ void PrintText(const v1::StatusResponse& status) {
     absl::PrintF("writes      %d chunks on their way, %d dropped%s\n", status.unwritten_chunks(),
                  totals.dropped_writes(), status.disk_only() ? "; the host pool only stages" : "");
   }
+  for (const v1::RemoteStatus& remote : status.remotes())
+    PrintRemote(remote, totals.remote_hit_tokens());
   absl::PrintF("lookups     %d of %d tokens hit (%.1f%%), %d of them on disk\n",
                totals.hit_tokens(), totals.asked_tokens(),
                Percent(totals.hit_tokens(), totals.asked_tokens()), totals.disk_hit_tokens());

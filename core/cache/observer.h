@@ -35,7 +35,7 @@ class Observer : Immovable {
 
   Policy policy_;
   // It stands for all lower tiers. Null if there is none.
-  const Backend* const lower_;
+  const LocalBackend* const lower_;
   const std::unique_ptr<Recorder> recorder_;
 };
 

@@ -164,7 +164,7 @@ uint64_t PendingStore::dropped_tokens() const {
   return tokens;
 }
 
-PendingStore::Committed PendingStore::Commit(WriteBehind& write_behind) {
+PendingStore::Committed PendingStore::Commit(Writers& writers) {
   uint64_t stored_tokens = 0;
   uint64_t dropped_tokens = 0;
   for (size_t number = 0; number < shares_->size(); ++number) {
@@ -174,7 +174,7 @@ PendingStore::Committed PendingStore::Commit(WriteBehind& write_behind) {
       dropped_tokens += CopySeed(share.reservation, share.first_token, family);
     }
     stored_tokens += index_.Commit(share.reservation);
-    write_behind.Add(share.reservation.hold.entries(), family);
+    writers.Add(share.reservation.hold.entries(), family);
   }
   // This match lets go after the reservations do, so the whole prefix ends up in order of use, with
   // any chunks that other stores have added to it meanwhile.

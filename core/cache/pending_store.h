@@ -12,7 +12,7 @@
 #include "core/cache/transfer_spec.h"
 #include "core/index/prefix_index.h"
 #include "core/pipeline/loader.h"
-#include "core/pipeline/write_behind.h"
+#include "core/pipeline/writers.h"
 
 namespace kvdepot {
 
@@ -57,7 +57,7 @@ class PendingStore : Immovable {
     Hold held;
   };
   // Once, after the plan is done.
-  Committed Commit(WriteBehind& write_behind);
+  Committed Commit(Writers& writers);
 
  private:
   struct Share {

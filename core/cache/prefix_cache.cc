@@ -3,19 +3,22 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "core/base/status.h"
 #include "core/cache/parts.h"
+#include "core/pipeline/seeker.h"
 
 namespace kvdepot {
 namespace {
 
-uint32_t TokensBelowTheHost(const Hold& hold) {
+// The tokens of a hit that need an entry which `picks`.
+uint32_t TokensOf(const Hold& hold, auto picks) {
   uint32_t tokens = 0;
   uint32_t counted_to = 0;
   for (const Hold::Entry& entry : hold.entries()) {
     const uint32_t end = std::min(entry.tokens.end, hold.tokens());
-    if (entry.in_host() || end <= counted_to) continue;
+    if (!std::invoke(picks, entry) || end <= counted_to) continue;
     tokens += end - std::max(entry.tokens.begin, counted_to);
     counted_to = end;
   }
@@ -55,18 +58,37 @@ PrefixCache::PrefixCache(HostPool& pool, TierOptions tiers, PolicyOptions policy
                          std::function<void()> wake)
     : observer_(std::move(policy), pool, tiers),
       tiers_(std::move(tiers), {.read = [this] { loader_.NoteReads(); },
-                                .changed = [this] { write_behind_.NoteHealth(); }}),
+                                .changed = [this] { writers_.NoteHealth(); }}),
       index_(pool, tiers_),
       loader_(pool, tiers_, std::move(wake)),
-      write_behind_(pool, index_, tiers_) {
+      writers_(pool, index_, tiers_) {
   index_.Announce(events_);
   index_.Follow(observer_.policy().host_guide(), observer_.policy().lower_guide());
 }
 
-absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, const Prompt& prompt,
-                                                     LeaseTable::Owner& owner,
-                                                     LookupOptions options) {
-  KVDEPOT_RETURN_IF_ERROR(prompt.Check());
+absl::StatusOr<std::vector<PrefixCache::Hit>> PrefixCache::Lookup(const KeySpace& space,
+                                                                  std::span<const Prompt> prompts,
+                                                                  LeaseTable::Owner& owner,
+                                                                  LookupOptions options) {
+  std::vector<KeyChain> chains;
+  chains.reserve(prompts.size());
+  for (const Prompt& prompt : prompts) {
+    KVDEPOT_RETURN_IF_ERROR(prompt.Check());
+    chains.emplace_back(space, prompt);
+  }
+  const std::vector<Sightings> sightings = Seek(index_, tiers_, space, chains);
+  std::vector<Hit> hits;
+  hits.reserve(chains.size());
+  for (size_t i = 0; i < chains.size(); ++i) {
+    hits.push_back(
+        Answer(space, chains[i], sightings.empty() ? nullptr : &sightings[i], owner, options));
+  }
+  return hits;
+}
+
+PrefixCache::Hit PrefixCache::Answer(const KeySpace& space, const KeyChain& chain,
+                                     const Sightings* sightings, LeaseTable::Owner& owner,
+                                     LookupOptions options) {
   const bool leased = options.lease_for > Duration::zero();
   std::optional<PrefixIndex::Intake> intake;
   if (leased || options.prefetch) {
@@ -74,13 +96,15 @@ absl::StatusOr<PrefixCache::Hit> PrefixCache::Lookup(const KeySpace& space, cons
     // With no lease to keep them, they must stay until a retrieve has had them.
     intake->passing &= leased;
   }
-  const KeyChain chain(space, prompt);
-  Hold hold = index_.Match(space, chain, intake);
+  Hold hold = index_.Match(space, chain, intake, sightings);
   index_.Expect(hold, observer_.NoteLookup(space, chain));
-  Hit hit{.tokens = hold.tokens(), .host_tokens = hold.tokens() - TokensBelowTheHost(hold)};
-  asked_tokens_ += prompt.wanted_tokens();
+  Hit hit{.tokens = hold.tokens(),
+          .host_tokens = hold.tokens() - TokensOf(hold, std::not_fn(&Hold::Entry::in_host)),
+          .remote_tokens = TokensOf(hold, &Hold::Entry::only_shared)};
+  asked_tokens_ += chain.wanted_tokens();
   hit_tokens_ += hit.tokens;
-  disk_hit_tokens_ += hit.tokens - hit.host_tokens;
+  disk_hit_tokens_ += hit.tokens - hit.host_tokens - hit.remote_tokens;
+  remote_hit_tokens_ += hit.remote_tokens;
   if (leased && hit.tokens > 0) {
     auto promise = std::make_shared<Promise>(Promise{.hold = std::move(hold)});
     promise->load = loader_.ReadAhead(promise->hold.entries());
@@ -104,7 +128,7 @@ Transfer PrefixCache::PlanStore(const Attachment& attachment, const TransferSpec
       if (ended) ended(std::nullopt);
       return 0;
     }
-    PendingStore::Committed committed = store->Commit(write_behind_);
+    PendingStore::Committed committed = store->Commit(writers_);
     stored_tokens_ += committed.stored_tokens;
     dropped_tokens_ += committed.dropped_tokens;
     stored_bytes_ += bytes;
@@ -124,7 +148,7 @@ Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferS
   const PrefixIndex::Intake intake = IntakeFrom(first_token);
   const uint32_t most = RoundDown(chain.wanted_tokens(), space.cell_size);
   Promise promise{.hold = preview != nullptr ? index_.Share(preview->entries, most, space, intake)
-                                             : index_.Match(space, chain, intake)};
+                                             : MatchEverywhere(space, chain, intake)};
   index_.Expect(promise.hold, observer_.NoteRetrieve(attachment, chain));
   const TokenRange tokens{.begin = std::min(first_token, promise.hold.tokens()),
                           .end = promise.hold.tokens()};
@@ -139,7 +163,7 @@ Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferS
   }
   if (promise.load) transfer.plan.set_feed(promise.load->feed());
   transfer.settle = [this, promise = std::move(promise),
-                     ahead_of_writes = write_behind_.courtesy().BeginRetrieve(),
+                     ahead_of_writes = writers_.courtesy().BeginRetrieve(),
                      tokens = transfer.tokens.size(),
                      bytes = transfer.plan.bytes()](Outcome outcome) -> uint32_t {
     if (outcome == Outcome::kFailed) failed_tokens_ += tokens;
@@ -151,10 +175,16 @@ Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferS
   return transfer;
 }
 
+Hold PrefixCache::MatchEverywhere(const KeySpace& space, const KeyChain& chain,
+                                  const PrefixIndex::Intake& intake) {
+  const std::vector<Sightings> sightings = Seek(index_, tiers_, space, {&chain, 1});
+  return index_.Match(space, chain, intake, sightings.empty() ? nullptr : sightings.data());
+}
+
 PrefixIndex::Intake PrefixCache::IntakeFrom(uint32_t first_token) const {
   // What is unwritten is not evicted for this. Where the pool only stages, it is pinned anyway.
   return {.first_token = first_token,
-          .spared_pages = tiers_.host_only_stages() ? 0 : write_behind_.queued_pages(),
+          .spared_pages = tiers_.host_only_stages() ? 0 : writers_.local().queued_pages(),
           .passing = tiers_.host_only_stages()};
 }
 
@@ -165,15 +195,15 @@ absl::StatusOr<uint64_t> PrefixCache::Clear(const std::optional<std::string>& mo
   const uint64_t chunks = index_.Clear(tag);
   KVDEPOT_RETURN_IF_ERROR(WithContext(
       tiers_.Sync(Tiers::Occasion::kClear, {Clock::now() + tiers_.timeout(), std::move(abandoned)}),
-      "the chunks are gone now, but a restart may bring them back. Clear again, or "
-      "empty the directory first"));
+      "the chunks are gone now, but a restart, or the shared tier, may bring them back. Clear "
+      "again"));
   return chunks;
 }
 
 absl::Status PrefixCache::Flush(const Patience& patience) {
-  if (!write_behind_.Await(patience)) {
+  if (!writers_.Await(patience)) {
     return absl::DeadlineExceededError(
-        absl::StrCat(write_behind_.usage().queued_chunks, " chunks are still unwritten"));
+        absl::StrCat(writers_.queued_chunks(), " chunks are still unwritten"));
   }
   return tiers_.Sync(Tiers::Occasion::kFlush, patience);
 }
@@ -182,10 +212,10 @@ bool PrefixCache::Drain(Deadline deadline) {
   // Leave time for the writes under way, and then for the sync that makes them count.
   const Duration margin =
       std::min<Duration>((deadline - Clock::now()) / 4, std::chrono::seconds(1));
-  if (!write_behind_.Await({deadline - (2 * margin)})) {
-    spdlog::warn("out of time with {} chunks unwritten", write_behind_.usage().queued_chunks);
-    write_behind_.Close();
-    write_behind_.Await({deadline - margin});
+  if (!writers_.Await({deadline - (2 * margin)})) {
+    spdlog::warn("out of time with {} chunks unwritten", writers_.queued_chunks());
+    writers_.Close();
+    writers_.Await({deadline - margin});
   }
   if (const absl::Status status = tiers_.Sync(Tiers::Occasion::kExit, {deadline}); !status.ok()) {
     spdlog::warn("{}", std::string(status.message()));
@@ -194,28 +224,32 @@ bool PrefixCache::Drain(Deadline deadline) {
 }
 
 void PrefixCache::Stop() {
-  write_behind_.Stop();
+  writers_.Stop();
   loader_.Stop();
   for (Tier& tier : tiers_) tier.Stop();
 }
 
 PrefixCache::Usage PrefixCache::usage() const {
-  return {.index = index_.usage(),
-          .leases = leases_.usage(),
-          .writes = write_behind_.usage(),  // before the tiers', so that no chunk is in neither
-          .tiers = tiers_.reports(),
-          .estimate = observer_.policy().estimate(),
-          .host_only_stages = tiers_.host_only_stages(),
-          .asked_tokens = asked_tokens_,
-          .hit_tokens = hit_tokens_,
-          .disk_hit_tokens = disk_hit_tokens_,
-          .stored_tokens = stored_tokens_,
-          .dropped_tokens = dropped_tokens_,
-          .abandoned_tokens = abandoned_tokens_,
-          .retrieved_tokens = retrieved_tokens_,
-          .failed_tokens = failed_tokens_,
-          .stored_bytes = stored_bytes_,
-          .retrieved_bytes = retrieved_bytes_};
+  return {
+      .index = index_.usage(),
+      .leases = leases_.usage(),
+      .writes = writers_.local().usage(),  // before the tiers', so that no chunk is in neither
+      .shared_writes = writers_.shared().usage(),
+      .reach = tiers_.shared() != nullptr ? std::optional(tiers_.shared()->reach()) : std::nullopt,
+      .tiers = tiers_.reports(),
+      .estimate = observer_.policy().estimate(),
+      .host_only_stages = tiers_.host_only_stages(),
+      .asked_tokens = asked_tokens_,
+      .hit_tokens = hit_tokens_,
+      .disk_hit_tokens = disk_hit_tokens_,
+      .remote_hit_tokens = remote_hit_tokens_,
+      .stored_tokens = stored_tokens_,
+      .dropped_tokens = dropped_tokens_,
+      .abandoned_tokens = abandoned_tokens_,
+      .retrieved_tokens = retrieved_tokens_,
+      .failed_tokens = failed_tokens_,
+      .stored_bytes = stored_bytes_,
+      .retrieved_bytes = retrieved_bytes_};
 }
 
 }  // namespace kvdepot

@@ -19,7 +19,7 @@
 #include "core/keys/key_space.h"
 #include "core/keys/prompt.h"
 #include "core/pipeline/loader.h"
-#include "core/pipeline/write_behind.h"
+#include "core/pipeline/writers.h"
 #include "core/tier/tiers.h"
 
 namespace kvdepot {
@@ -28,9 +28,11 @@ namespace kvdepot {
 class PrefixCache : Immovable {
  public:
   struct Hit {
-    // Leading tokens held, and for how many of those all that is needed is in the host pool.
+    // Leading tokens held; for how many of those all that is needed is in the host pool; and for
+    // how many some of it is only in the shared tier.
     uint32_t tokens = 0;
     uint32_t host_tokens = 0;
+    uint32_t remote_tokens = 0;
     uint64_t lease = 0;
   };
 
@@ -46,10 +48,12 @@ class PrefixCache : Immovable {
     PrefixIndex::Usage index;
     LeaseTable::Usage leases;
     WriteBehind::Usage writes;
+    WriteBehind::Usage shared_writes;
+    std::optional<SharedBackend::Reach> reach;
     std::vector<Tier::Report> tiers;
     Policy::Estimate estimate;
     bool host_only_stages;
-    uint64_t asked_tokens, hit_tokens, disk_hit_tokens;
+    uint64_t asked_tokens, hit_tokens, disk_hit_tokens, remote_hit_tokens;
     uint64_t stored_tokens, dropped_tokens, abandoned_tokens, retrieved_tokens, failed_tokens;
     uint64_t stored_bytes, retrieved_bytes;
   };
@@ -58,8 +62,9 @@ class PrefixCache : Immovable {
   PrefixCache(HostPool& pool, TierOptions tiers, PolicyOptions policy, std::function<void()> wake);
   ~PrefixCache() { Stop(); }
 
-  absl::StatusOr<Hit> Lookup(const KeySpace& space, const Prompt& prompt, LeaseTable::Owner& owner,
-                             LookupOptions options);
+  // One for each prompt. It waits for the shared tier once, if at all.
+  absl::StatusOr<std::vector<Hit>> Lookup(const KeySpace& space, std::span<const Prompt> prompts,
+                                          LeaseTable::Owner& owner, LookupOptions options);
 
   // Each of these needs a `spec` that has been checked.
   //
@@ -93,6 +98,10 @@ class PrefixCache : Immovable {
   Usage usage() const;
 
  private:
+  Hit Answer(const KeySpace& space, const KeyChain& chain, const Sightings* sightings,
+             LeaseTable::Owner& owner, LookupOptions options);
+  Hold MatchEverywhere(const KeySpace& space, const KeyChain& chain,
+                       const PrefixIndex::Intake& intake);
   PrefixIndex::Intake IntakeFrom(uint32_t first_token) const;
 
   ChunkEvents events_;
@@ -100,11 +109,12 @@ class PrefixCache : Immovable {
   Tiers tiers_;
   PrefixIndex index_;
   Loader loader_;
-  WriteBehind write_behind_;
+  Writers writers_;
   LeaseTable leases_;
   std::atomic<uint64_t> asked_tokens_ = 0;
   std::atomic<uint64_t> hit_tokens_ = 0;
   std::atomic<uint64_t> disk_hit_tokens_ = 0;
+  std::atomic<uint64_t> remote_hit_tokens_ = 0;
   std::atomic<uint64_t> stored_tokens_ = 0;
   std::atomic<uint64_t> dropped_tokens_ = 0;
   std::atomic<uint64_t> abandoned_tokens_ = 0;

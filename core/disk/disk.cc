@@ -56,7 +56,7 @@ class DiskChunk final : public TierChunk {
   absl::StatusOr<DataFile::Table> table_{DataFile::Table()};
 };
 
-class Disk final : public Backend {
+class Disk final : public LocalBackend {
  public:
   Disk(std::unique_ptr<Folder> folder, IndexFile index, DataFile data, Recovered store,
        Options options)
@@ -210,7 +210,8 @@ class Disk final : public Backend {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenDisk(std::unique_ptr<Folder> folder, Options options) {
+absl::StatusOr<std::unique_ptr<LocalBackend>> OpenDisk(std::unique_ptr<Folder> folder,
+                                                       Options options) {
   KVDEPOT_RETURN_IF_ERROR(HasStore(*folder).status());
   KVDEPOT_ASSIGN_OR_RETURN(DataFile data, DataFile::Open(*folder, Folder::Access::kWrite));
   KVDEPOT_ASSIGN_OR_RETURN(IndexFile index, IndexFile::Open(*folder, Folder::Access::kWrite));

@@ -18,6 +18,7 @@ struct Options {
 
 // The store in `folder`, which is created if there is none. One in a foreign or newer format is
 // refused and left as it is.
-absl::StatusOr<std::unique_ptr<Backend>> OpenDisk(std::unique_ptr<Folder> folder, Options options);
+absl::StatusOr<std::unique_ptr<LocalBackend>> OpenDisk(std::unique_ptr<Folder> folder,
+                                                       Options options);
 
 }  // namespace kvdepot::disk

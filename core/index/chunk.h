@@ -26,7 +26,7 @@ struct Chunk {
   // One of its pins is kept until it has been written, because the pool only stages.
   bool unwritten = false;
   // The write-behind has yet to deal with it.
-  bool queued = false;
+  uint8_t queued = 0;  // a bit for each Level
 
   uint64_t pages() const {
     uint64_t pages = 0;

@@ -23,6 +23,8 @@ ChunkName NameOf(const PrefixIndex::Wanted& wanted, TokenRange tokens) {
           .tokens = tokens.size()};
 }
 
+uint8_t BitOf(Level level) { return 1U << static_cast<uint8_t>(level); }
+
 bool NeedsPrefix(const KeySpace::Family& family) { return family.need.kind == Need::Kind::kPrefix; }
 
 uint64_t PagesFor(const Family& family, TokenRange tokens) {
@@ -69,7 +71,7 @@ PrefixIndex::~PrefixIndex() {
 void PrefixIndex::Follow(const Guide& host, const Guide& lower) {
   const std::lock_guard lock(mutex_);
   table_.ranking().Follow(host);
-  for (Tier& tier : tiers_) tier.backend().Follow(lower);
+  for (LocalBackend* backend : tiers_.local()) backend->Follow(lower);
 }
 
 void PrefixIndex::Expect(Hold& hold, const Advice& advice) {
@@ -77,15 +79,15 @@ void PrefixIndex::Expect(Hold& hold, const Advice& advice) {
   SetOutlooks(hold.entries_, advice);
 }
 
-Hold PrefixIndex::Match(const KeySpace& space, const KeyChain& chain,
-                        std::optional<Intake> intake) {
+Hold PrefixIndex::Match(const KeySpace& space, const KeyChain& chain, std::optional<Intake> intake,
+                        const Sightings* sightings) {
   const auto families = static_cast<uint32_t>(space.families.size());
   const auto chain_of = [&](uint32_t family) { return chain.Marked(space.families[family].mark); };
   const auto snapshot = [&](uint32_t family, uint32_t end) {
-    return FindEntry(chain_of(family), space.families[family].need.Before(end));
+    return FindEntry(chain_of(family), space.families[family].need.Before(end), sightings);
   };
   const auto reach = [&](uint32_t family, uint32_t index) {
-    return FindLongest(chain_of(family), index).tokens.end;
+    return FindLongest(chain_of(family), index, sightings).tokens.end;
   };
   const auto has_snapshot = [&](uint32_t family, uint32_t end) {
     return snapshot(family, end).held();
@@ -94,17 +96,19 @@ Hold PrefixIndex::Match(const KeySpace& space, const KeyChain& chain,
   hold.entries_.reserve(chain.full_chunks() + families);
   const std::lock_guard lock(mutex_);
 
+  if (sightings != nullptr && sightings->clears_before != clears_.count()) sightings = nullptr;
   uint32_t end = chain.wanted_tokens();
   for (uint32_t family = 0; family < families; ++family) {
     if (!NeedsPrefix(space.families[family])) continue;
-    end = std::min(end, PinChunks(hold, family, chain_of(family), {.begin = 0, .end = end}));
+    end = std::min(end,
+                   PinChunks(hold, family, chain_of(family), {.begin = 0, .end = end}, sightings));
   }
   end = LongestHit(space, end, {.reach = reach, .has_snapshot = has_snapshot});
   for (uint32_t family = 0; family < families && end > 0; ++family) {
     const Need need = space.families[family].need;
     // A lower tier may have lost a chunk just now.
     if (need.kind == Need::Kind::kWindow) {
-      if (PinChunks(hold, family, chain_of(family), need.Before(end)) < end) end = 0;
+      if (PinChunks(hold, family, chain_of(family), need.Before(end), sightings) < end) end = 0;
     } else if (need.kind == Need::Kind::kState) {
       Hold::Entry& entry = hold.entries_.emplace_back(snapshot(family, end));
       entry.family = family;
@@ -149,11 +153,11 @@ std::optional<Extents> PrefixIndex::SetAside(std::span<const uint64_t> bytes) {
 
 // Adds the chunks that have `tokens`, up to the first gap. Returns where the last of them ends.
 uint32_t PrefixIndex::PinChunks(Hold& hold, uint32_t family, const KeyChain& chain,
-                                TokenRange tokens) {
+                                TokenRange tokens, const Sightings* sightings) {
   const uint32_t size = chain.chunk_size();
   uint32_t reach = RoundDown(tokens.begin, size);
   while (reach < tokens.end && reach % size == 0) {
-    Hold::Entry entry = FindLongest(chain, reach / size);
+    Hold::Entry entry = FindLongest(chain, reach / size, sightings);
     if (!entry.held()) break;
     reach = entry.tokens.end;
     entry.family = family;
@@ -238,7 +242,7 @@ Reservation PrefixIndex::PinHeld(const Wanted& wanted) {
   };
   for (const TokenRange tokens : wanted.chunks) {
     const uint32_t index = tokens.begin / wanted.chain.chunk_size();
-    Hold::Entry entry = FindEntry(wanted.chain, tokens);
+    Hold::Entry entry = FindEntry(wanted.chain, tokens, nullptr);
     // What a lower tier has may leave the pool, so that a prefix can outgrow it.
     if (entry.saved) entry.chunk = nullptr;
     const bool its_to_store = index % wanted.replica.count == wanted.replica.rank &&
@@ -246,7 +250,7 @@ Reservation PrefixIndex::PinHeld(const Wanted& wanted) {
     if (!entry.held() && !its_to_store) continue;
     if (!entry.held() && tokens.begin < wanted.first_token) {
       // The slots of skipped tokens are never read, so their bytes must come from the cache.
-      Hold::Entry seed = FindLongestUnfull(wanted.chain, index);
+      Hold::Entry seed = FindLongestUnfull(wanted.chain, index, nullptr);
       if (seed.tokens.end < wanted.first_token) {
         reservation.dropped_tokens += tokens.end - wanted.first_token;
         continue;
@@ -269,7 +273,9 @@ void PrefixIndex::Allocate(const Wanted& wanted, TokenRange kept, Reservation& r
   for (Hold::Entry& entry : entries) {
     if (entry.held()) continue;
     const TokenRange tokens = entry.tokens;
-    if (!full && wanted.advice != nullptr && tokens.end <= wanted.advice->optional_tokens) {
+    // What is worth little here may be worth more to another machine.
+    if (!full && wanted.advice != nullptr && tiers_.shared() == nullptr &&
+        tokens.end <= wanted.advice->optional_tokens) {
       full = !EvictLesser(PagesFor(wanted.family, tokens),
                           wanted.advice->OutlookAt(tokens.begin).kind);
     }
@@ -302,7 +308,8 @@ uint32_t PrefixIndex::Commit(const Reservation& reservation) {
     if (clears_.ClearedSince(reservation.clears_before, name.model)) continue;
     if (Find(name.key) != nullptr) continue;
     table_.List(*entry.chunk);
-    entry.chunk->queued = tiers_.size() > 0;
+    entry.chunk->queued = (tiers_.local().empty() ? 0 : BitOf(Level::kLocal)) |
+                          (tiers_.shared() == nullptr ? 0 : BitOf(Level::kShared));
     entry.chunk->unwritten = tiers_.host_only_stages();
     if (entry.chunk->unwritten) table_.Pin(*entry.chunk);
     tokens += name.tokens;
@@ -310,9 +317,10 @@ uint32_t PrefixIndex::Commit(const Reservation& reservation) {
   return tokens;
 }
 
-PrefixIndex::Peeked PrefixIndex::Peek(const Key& key) {
+PrefixIndex::Peeked PrefixIndex::Peek(const Key& key, Level level) {
   const std::lock_guard lock(mutex_);
-  if (Saved saved = tiers_.Find(key)) return {.saved = std::move(saved)};
+  if (Saved saved = level == Level::kLocal ? tiers_.Find(key) : Saved())
+    return {.saved = std::move(saved)};
   const Chunk* chunk = Find(key);
   if (chunk == nullptr || chunk->fill) return {};
   return {.name = chunk->name,
@@ -329,14 +337,15 @@ bool PrefixIndex::Publish(const Saved& written, uint64_t clears_before) {
   return true;
 }
 
-void PrefixIndex::EndWrite(const Key& key, bool saved) {
+void PrefixIndex::EndWrite(const Key& key, Level level, bool saved) {
   const std::lock_guard lock(mutex_);
   Chunk* chunk = Find(key);
   if (chunk == nullptr) return;
-  chunk->queued = false;
+  chunk->queued &= ~BitOf(level);
   if (!tiers_.host_only_stages()) return;
+  chunk->passing |= saved && level == Level::kLocal;
+  if (chunk->queued != 0 && chunk->unwritten) return;
   if (!std::exchange(chunk->unwritten, false)) table_.Pin(*chunk);
-  chunk->passing |= saved;
   Unpin(*chunk);
 }
 
@@ -353,7 +362,7 @@ uint64_t PrefixIndex::Clear(std::optional<ModelTag> model) {
 void PrefixIndex::Announce(ChunkEvents& events) {
   const std::lock_guard lock(mutex_);
   table_.Announce(events, ChunkEvent::Tier::kHost);
-  for (Tier& tier : tiers_) tier.backend().Announce(events);
+  for (LocalBackend* backend : tiers_.local()) backend->Announce(events);
 }
 
 void PrefixIndex::Probe(const Key& key, std::vector<ChunkEvent>& events) const {
@@ -361,9 +370,15 @@ void PrefixIndex::Probe(const Key& key, std::vector<ChunkEvent>& events) const {
   if (table_.Find(key) != nullptr) {
     events.push_back({.key = key, .tier = ChunkEvent::Tier::kHost, .held = true});
   }
-  if (std::ranges::any_of(tiers_, [&](Tier& tier) { return tier.backend().Has(key); })) {
+  if (std::ranges::any_of(tiers_.local(),
+                          [&](LocalBackend* backend) { return backend->Has(key); })) {
     events.push_back({.key = key, .tier = ChunkEvent::Tier::kDisk, .held = true});
   }
+}
+
+uint64_t PrefixIndex::clears() const {
+  const std::lock_guard lock(mutex_);
+  return clears_.count();
 }
 
 PrefixIndex::Usage PrefixIndex::usage() const {
@@ -386,22 +401,27 @@ bool PrefixIndex::NoteFill(Chunk& chunk) {
   return state != Fill::State::kFailed;
 }
 
-Hold::Entry PrefixIndex::FindEntry(const KeyChain& chain, TokenRange tokens) {
+Hold::Entry PrefixIndex::FindEntry(const KeyChain& chain, TokenRange tokens,
+                                   const Sightings* sightings) {
   const Key key = chain.KeyAt(tokens.end);
+  Saved saved = tiers_.Find(key);
+  if (!saved && sightings != nullptr) saved = sightings->Find(key);
   return {
-      .tokens = tokens, .chunk = Find(key), .saved = IfReadable(tiers_.Find(key), tokens.size())};
+      .tokens = tokens, .chunk = Find(key), .saved = IfReadable(std::move(saved), tokens.size())};
 }
 
 // If there is none, it has no tokens and stands where chunk number `index` would begin.
-Hold::Entry PrefixIndex::FindLongest(const KeyChain& chain, uint32_t index) {
+Hold::Entry PrefixIndex::FindLongest(const KeyChain& chain, uint32_t index,
+                                     const Sightings* sightings) {
   if (index < chain.full_chunks()) {
-    Hold::Entry full = FindEntry(chain, RangeOf(chain, index, chain.chunk_size()));
+    Hold::Entry full = FindEntry(chain, RangeOf(chain, index, chain.chunk_size()), sightings);
     if (full.held()) return full;
   }
-  return FindLongestUnfull(chain, index);
+  return FindLongestUnfull(chain, index, sightings);
 }
 
-Hold::Entry PrefixIndex::FindLongestUnfull(const KeyChain& chain, uint32_t index) {
+Hold::Entry PrefixIndex::FindLongestUnfull(const KeyChain& chain, uint32_t index,
+                                           const Sightings* sightings) {
   Chunk* chunk = table_.FindLongestUnfull(chain, index);
   while (chunk != nullptr && !NoteFill(*chunk)) chunk = table_.FindLongestUnfull(chain, index);
   Hold::Entry entry{.tokens = RangeOf(chain, index, chunk != nullptr ? chunk->name.tokens : 0),
@@ -413,6 +433,12 @@ Hold::Entry PrefixIndex::FindLongestUnfull(const KeyChain& chain, uint32_t index
       entry.tokens = RangeOf(chain, index, tokens);
       entry.chunk = nullptr;
     }
+  }
+  if (sightings == nullptr) return entry;
+  for (const uint32_t end : sightings->unfull_ends | std::views::reverse) {
+    if (end <= entry.tokens.end || end / chain.chunk_size() != index) continue;
+    Hold::Entry longer = FindEntry(chain, {.begin = entry.tokens.begin, .end = end}, sightings);
+    if (longer.held()) return longer;
   }
   return entry;
 }
@@ -468,7 +494,7 @@ Chunk* PrefixIndex::NewChunk(const ChunkName& name, const ChunkShape& shape,
 // goes only when nothing older is left.
 Chunk* PrefixIndex::Victim() {
   Chunk* victim = table_.ranking().Victim();
-  return victim->queued ? table_.lru().oldest() : victim;
+  return victim->queued != 0 ? table_.lru().oldest() : victim;
 }
 
 // Evicts what is worth no more than a new chunk of `kind` until `pages` are free. False if they are

@@ -11,6 +11,7 @@
 #include "core/index/chunk.h"
 #include "core/index/chunk_table.h"
 #include "core/index/clear_log.h"
+#include "core/index/sightings.h"
 #include "core/keys/key_chain.h"
 #include "core/layout/family.h"
 #include "core/policy/advice.h"
@@ -47,6 +48,9 @@ class Hold {
     std::shared_ptr<Fill> fill = {};
 
     bool held() const { return chunk != nullptr || saved; }
+    bool only_shared() const {
+      return !in_host() && (fill ? fill->tier() : *saved.tier).backend().level() == Level::kShared;
+    }
     bool in_host() const { return chunk != nullptr && !fill; }
     const ChunkName& name() const { return chunk != nullptr ? chunk->name : saved.chunk->name(); }
   };
@@ -142,8 +146,9 @@ class PrefixIndex : Immovable {
   //
   // With `intake`, each chunk that only a lower tier has gets room in the pool and a Fill, as long
   // as that leaves a quarter of the pool to stores. Those that get none fit the staging pages.
+  // Of the shared tier it knows only `sightings`.
   Hold Match(const KeySpace& space, const KeyChain& chain,
-             std::optional<Intake> intake = std::nullopt);
+             std::optional<Intake> intake = std::nullopt, const Sightings* sightings = nullptr);
 
   // As Match(), but of the chunks of other holds, which cover `tokens` and may still be reserved.
   Hold Share(std::span<const Hold::Entry> entries, uint32_t tokens, const KeySpace& space,
@@ -165,14 +170,15 @@ class PrefixIndex : Immovable {
   // Where the pool only stages, each stays in it until EndWrite().
   uint32_t Commit(const Reservation& reservation);
 
-  Peeked Peek(const Key& key);
+  // Only a local tier is known to have a chunk.
+  Peeked Peek(const Key& key, Level level);
 
   // Makes visible in its tier what was written of a peeked chunk. False if its model was cleared
   // meanwhile.
   bool Publish(const Saved& written, uint64_t clears_before);
 
-  // The write-behind is done with a chunk, whether a tier has it now or not.
-  void EndWrite(const Key& key, bool saved);
+  // The write-behind to `level` is done with a chunk, whether a tier has it now or not.
+  void EndWrite(const Key& key, Level level, bool saved);
 
   // Forgets the chunks of one model, or of all, in every tier, and returns their number. Those in
   // use stay readable for their holders.
@@ -183,6 +189,7 @@ class PrefixIndex : Immovable {
   // Adds an event for each tier that has `key`. That is no use of the chunk.
   void Probe(const Key& key, std::vector<ChunkEvent>& events) const;
 
+  uint64_t clears() const;
   Usage usage() const;
 
  private:
@@ -191,12 +198,13 @@ class PrefixIndex : Immovable {
   // These need the lock. An entry that they return is not pinned in the pool.
   Chunk* Find(const Key& key);
   bool NoteFill(Chunk& chunk);
-  Hold::Entry FindEntry(const KeyChain& chain, TokenRange tokens);
-  Hold::Entry FindLongest(const KeyChain& chain, uint32_t index);
-  Hold::Entry FindLongestUnfull(const KeyChain& chain, uint32_t index);
+  Hold::Entry FindEntry(const KeyChain& chain, TokenRange tokens, const Sightings* sightings);
+  Hold::Entry FindLongest(const KeyChain& chain, uint32_t index, const Sightings* sightings);
+  Hold::Entry FindLongestUnfull(const KeyChain& chain, uint32_t index, const Sightings* sightings);
   Saved IfReadable(Saved saved, uint32_t tokens) const;
   bool FitsStaging(const ChunkShape& shape) const;
-  uint32_t PinChunks(Hold& hold, uint32_t family, const KeyChain& chain, TokenRange tokens);
+  uint32_t PinChunks(Hold& hold, uint32_t family, const KeyChain& chain, TokenRange tokens,
+                     const Sightings* sightings);
   void Cut(Hold& hold, uint32_t tokens);
   void TakeIn(Hold& hold, const KeySpace& space, const Intake& intake);
   Reservation PinHeld(const Wanted& wanted);

@@ -120,7 +120,8 @@ void NameTable::EndUses(Record& record, absl::FunctionRef<bool(const User*, uint
 
 void NameTable::LeaveIdle(Record& record) {
   if (!record.idle) return;
-  idle_.erase(*std::exchange(record.idle, std::nullopt));
+  idle_.erase(*record.idle);
+  record.idle = std::nullopt;
   idle_bytes_ -= record.bytes;
 }
 

@@ -21,11 +21,13 @@ constexpr uint64_t kMostItems = 1U << 19;
 
 }  // namespace
 
-WriteBehind::WriteBehind(const HostPool& pool, PrefixIndex& index, Tiers& tiers)
-    : index_(index), pool_pages_(pool.chunk_pages()) {
+WriteBehind::WriteBehind(const HostPool& pool, PrefixIndex& index, Tiers& tiers, Level level,
+                         Courtesy& courtesy)
+    : index_(index), pool_pages_(pool.chunk_pages()), level_(level), courtesy_(courtesy) {
   for (Tier& tier : tiers) {
-    lanes_.push_back(
-        {.tier = &tier, .size_bytes = static_cast<double>(tier.backend().usage().size_bytes)});
+    if (tier.backend().level() != level) continue;
+    const uint64_t bytes = std::max<uint64_t>(tier.backend().usage().size_bytes, 1);
+    lanes_.push_back({.tier = &tier, .size_bytes = static_cast<double>(bytes)});
     lanes_bytes_ += lanes_.back().size_bytes;
   }
   while (threads_.size() < lanes_.size() * kWritersPerTier) {
@@ -43,7 +45,11 @@ void WriteBehind::Add(std::span<const Hold::Entry> entries, const Family& family
   for (const Hold::Entry& entry : entries) {
     Job::Item& item = job.items.emplace_back(
         Job::Item{.key = entry.name().key, .was_saved = static_cast<bool>(entry.saved)});
-    if (entry.saved || !queued_.insert(item.key).second) continue;
+    if (entry.saved && level_ == Level::kLocal) continue;
+    if (!queued_.insert(item.key).second) {
+      item.was_saved |= level_ == Level::kShared;  // nothing will tell how its write went
+      continue;
+    }
     if (std::exchange(shape_tokens, entry.tokens.size()) != entry.tokens.size()) {
       shape = std::make_shared<ChunkShape>(ChunkShape::Of(family.pools, shape_tokens));
     }
@@ -114,7 +120,7 @@ bool WriteBehind::Step(std::unique_lock<std::mutex>& lock) {
   if (!dealt_with && item.shape && MustWait(item, lane)) return false;
   ++job->next;
 
-  PrefixIndex::Peeked chunk = dealt_with ? PrefixIndex::Peeked() : index_.Peek(item.key);
+  PrefixIndex::Peeked chunk = dealt_with ? PrefixIndex::Peeked() : index_.Peek(item.key, level_);
   if (chunk.saved) item.pin = std::move(chunk.saved.chunk);
   if (lane != nullptr && !chunk.extents.empty()) {
     ++job->writing;
@@ -201,9 +207,9 @@ bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
 void WriteBehind::Dequeue(Job::Item& item) {
   if (!item.shape || item.writing) return;
   queued_.erase(item.key);
-  index_.EndWrite(item.key, item.pin != nullptr);
+  index_.EndWrite(item.key, level_, item.pin != nullptr);
   queued_pages_ -= HostPool::PagesFor(item.shape->Bytes());
-  if (!item.pin) ++dropped_chunks_;
+  if (!item.pin && !item.was_saved) ++dropped_chunks_;
   item.shape = nullptr;
 }
 
@@ -216,7 +222,7 @@ void WriteBehind::EndIfDone(std::list<Job>::iterator job) {
   if (job->next < job->items.size() || job->writing > 0) return;
   for (Job::Item& item : job->items | std::views::reverse) {
     // An earlier job may have been writing it when this one came by.
-    if (!item.pin) item.pin = index_.Peek(item.key).saved.chunk;
+    if (!item.pin) item.pin = index_.Peek(item.key, level_).saved.chunk;
     item.pin = nullptr;
   }
   items_ -= job->items.size();

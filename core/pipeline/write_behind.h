@@ -20,7 +20,7 @@
 
 namespace kvdepot {
 
-// Writes committed chunks to the lower tiers, heads before tails, spread over the tiers in
+// Writes committed chunks to the tiers of one level, heads before tails, spread over them in
 // proportion to their sizes.
 //
 // The queue has keys and no pins, so a slow tier takes no room from stores: a chunk that is evicted
@@ -35,10 +35,12 @@ class WriteBehind : Immovable {
     uint64_t dropped_chunks = 0;
   };
 
-  WriteBehind(const HostPool& pool, PrefixIndex& index, Tiers& tiers);
+  // Writes give way, by `courtesy`, for as long as the queue has less than half of the pool.
+  WriteBehind(const HostPool& pool, PrefixIndex& index, Tiers& tiers, Level level,
+              Courtesy& courtesy);
   ~WriteBehind() { Stop(); }
 
-  // Queues those of one prompt's chunks that no tier has. Never waits.
+  // Queues those of one prompt's chunks that no tier is known to have. Never waits.
   void Add(std::span<const Hold::Entry> entries, const Family& family);
 
   // Waits until all that is queued now has been written or dropped. False if time runs out.
@@ -53,9 +55,6 @@ class WriteBehind : Immovable {
   // Waits for the writes under way, and starts no more.
   void Stop();
 
-  // Writes give way to retrieves for as long as the queue has less than half of the pool.
-  Courtesy& courtesy() { return courtesy_; }
-
   // What the queued chunks take of the host pool.
   uint64_t queued_pages() const { return queued_pages_; }
   Usage usage() const;
@@ -66,7 +65,7 @@ class WriteBehind : Immovable {
   struct Job {
     struct Item {
       Key key;
-      bool was_saved = false;  // when it was queued
+      bool was_saved = false;  // when it was queued, so that those after it need not wait on it
       // Null unless it is this job's to write.
       std::shared_ptr<const ChunkShape> shape = {};
       std::shared_ptr<TierChunk> pin = {};
@@ -100,7 +99,8 @@ class WriteBehind : Immovable {
 
   PrefixIndex& index_;
   const uint64_t pool_pages_;
-  Courtesy courtesy_;
+  const Level level_;
+  Courtesy& courtesy_;
   std::atomic<uint64_t> queued_pages_ = 0;
 
   mutable std::mutex mutex_;

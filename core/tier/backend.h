@@ -36,11 +36,11 @@ class TierChunk : Immovable {
   virtual const ChunkShape& shape() const = 0;
 
   // What it is to be ranked by once this is destroyed. Only for whoever found or wrote it.
-  virtual void Expect(Outlook outlook) = 0;
+  virtual void Expect(Outlook /*outlook*/) {}
 
   // Reads and verifies `layers`. Writes to nothing but `to`, which has their size, and has the
-  // place within an I/O block that they have in their extent. After an error, the backend has
-  // forgotten the chunk.
+  // place within an I/O block that they have in their extent. After an error, it is not found
+  // again while the cause lasts.
   virtual absl::Status Read(LayerRange layers, const Spans& to) = 0;
 };
 
@@ -56,7 +56,10 @@ struct WriteOrder {
   absl::FunctionRef<void(uint64_t)> pace;
 };
 
-// Thread-safe. Only TierChunk::Read(), Write() and Sync() may wait for I/O.
+// Whose a tier is: this daemon's alone, or one that many daemons share.
+enum class Level : uint8_t { kLocal, kShared };
+
+// Thread-safe. Only TierChunk::Read(), Write(), Sync() and Seek() may wait for I/O.
 class Backend : Immovable {
  public:
   struct Usage {
@@ -76,7 +79,28 @@ class Backend : Immovable {
 
   // For messages.
   virtual const std::string& name() const = 0;
+  virtual Level level() const = 0;
   virtual Usage usage() const = 0;
+
+  // Whether a write of `shape` is worth trying now.
+  virtual bool Accepts(const ChunkShape& shape) const = 0;
+
+  // The chunk is not found until it is published, and goes with the result if it never is.
+  virtual absl::StatusOr<std::shared_ptr<TierChunk>> Write(const WriteOrder& order) = 0;
+  virtual void Publish(TierChunk& written) = 0;
+
+  // Of one model, or of all. Returns their keys, if it knows them.
+  virtual std::vector<Key> Forget(std::optional<ModelTag> model) = 0;
+
+  // Makes all that was published and forgotten so far outlast a power cut. The `last` one before
+  // the daemon exits may tidy up.
+  virtual absl::Status Sync(bool last) = 0;
+};
+
+// It knows what it holds. A chunk is written to just one of these.
+class LocalBackend : public Backend {
+ public:
+  Level level() const final { return Level::kLocal; }
 
   // From now on it evicts by `guide`, which must outlive it, and not as LRU does.
   virtual void Follow(const Guide& guide) = 0;
@@ -93,20 +117,32 @@ class Backend : Immovable {
 
   // How much of its size a chunk of `shape` uses up.
   virtual double BytesFor(const ChunkShape& shape) const = 0;
+};
 
-  // Whether a write of `shape` is worth trying now.
-  virtual bool Accepts(const ChunkShape& shape) const = 0;
+// Others write to it and evict from it, so it has to be asked what it holds, and cannot keep a
+// chunk readable. It deals with its own outages: a call that fails must not take long the next
+// time.
+class SharedBackend : public Backend {
+ public:
+  struct Reach {
+    uint32_t nodes = 0;
+    uint32_t serving_nodes = 0;
+    // Whether every chunk has a node that serves.
+    bool whole = false;
+    uint64_t late_lookups = 0;
+    // Of writes that it had no need of.
+    uint64_t skipped_bytes = 0;
+    std::string last_error = {};
+  };
 
-  // The chunk is not found until it is published, and goes with the result if it never is.
-  virtual absl::StatusOr<std::shared_ptr<TierChunk>> Write(const WriteOrder& order) = 0;
-  virtual void Publish(TierChunk& written) = 0;
+  Level level() const final { return Level::kShared; }
+  virtual Reach reach() const = 0;
+  // Whether a Seek() is worth its cost. Takes no lock.
+  virtual bool reachable() const = 0;
 
-  // Of one model, or of all. Returns their keys.
-  virtual std::vector<Key> Forget(std::optional<ModelTag> model) = 0;
-
-  // Makes all that was published and forgotten so far outlast a power cut. The `last` one before
-  // the daemon exits may tidy up.
-  virtual absl::Status Sync(bool last) = 0;
+  // For each of one model's `names`, the chunk if it finds that in one round trip, within its
+  // deadline. Null if not; or none at all.
+  virtual std::vector<std::shared_ptr<TierChunk>> Seek(std::span<const ChunkName> names) = 0;
 };
 
 }  // namespace kvdepot

@@ -6,9 +6,10 @@
 
 namespace kvdepot {
 
-Health::Health(std::string name, Duration timeout, std::function<void()> changed)
+Health::Health(std::string name, Duration timeout, bool gives_up, std::function<void()> changed)
     : name_(std::move(name)),
       timeout_(timeout),
+      gives_up_(gives_up),
       changed_(std::move(changed)),
       watchdog_([this](const std::stop_token& stop) { WatchClock(stop); }) {}
 
@@ -59,6 +60,7 @@ void Health::Note(const absl::Status& status) {
   }
   if (absl::IsResourceExhausted(status) || absl::IsDataLoss(status)) return;
   ++failures_;
+  if (!gives_up_) return;
   recent_failures_.push_back(now);
   while (recent_failures_.front() < now - kFailureWindow) recent_failures_.pop_front();
 }

@@ -7,7 +7,8 @@ namespace kvdepot {
 Tier::Tier(std::unique_ptr<Backend> backend, Duration timeout, Listener listener)
     : backend_(std::move(backend)),
       listener_(std::move(listener)),
-      health_(backend_->name(), timeout, [this] { NoteHealth(); }),
+      health_(backend_->name(), timeout, backend_->level() == Level::kLocal,
+              [this] { NoteHealth(); }),
       syncer_([this](bool last) { return health_.Watch([&] { return backend_->Sync(last); }); }),
       reads_(health_, [this](bool verified) { NoteRead(verified); }) {}
 
@@ -27,7 +28,8 @@ void Tier::Publish(TierChunk& written) {
 }
 
 Tier::Report Tier::report() const {
-  return {.usage = backend_->usage(),
+  return {.level = backend_->level(),
+          .usage = backend_->usage(),
           .health = health_.report(),
           .read_bytes = reads_.read_bytes(),
           .written_bytes = written_bytes_};

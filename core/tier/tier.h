@@ -31,6 +31,7 @@ struct Saved {
 class Tier : Immovable {
  public:
   struct Report {
+    Level level;
     Backend::Usage usage;
     Health::Report health;
     uint64_t read_bytes = 0;

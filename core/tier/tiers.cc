@@ -8,24 +8,32 @@ namespace kvdepot {
 
 Tiers::Tiers(TierOptions options, const Tier::Listener& listener)
     : timeout_(options.timeout), host_only_stages_(options.host_only_stages) {
-  for (std::unique_ptr<Backend>& backend : options.backends) {
+  for (std::unique_ptr<LocalBackend>& backend : options.backends) {
+    local_.push_back(backend.get());
     tiers_.emplace_back(std::move(backend), options.timeout, listener);
   }
+  if (!options.shared) return;
+  shared_ = options.shared.get();
+  tiers_.emplace_back(std::move(options.shared), options.timeout, listener);
 }
 
 Saved Tiers::Find(const Key& key) {
-  for (Tier& tier : tiers_) {
+  auto next = tiers_.begin();
+  for (LocalBackend* backend : local_) {
+    Tier& tier = *next++;
     if (!tier.serving()) continue;
-    if (auto chunk = tier.backend().Find(key)) return {.tier = &tier, .chunk = std::move(chunk)};
+    if (auto chunk = backend->Find(key)) return {.tier = &tier, .chunk = std::move(chunk)};
   }
   return {};
 }
 
 Saved Tiers::FindLongestUnfull(const KeyChain& chain, uint32_t index, uint32_t least_tokens) {
   Saved longest;
-  for (Tier& tier : tiers_) {
+  auto next = tiers_.begin();
+  for (LocalBackend* backend : local_) {
+    Tier& tier = *next++;
     if (!tier.serving()) continue;
-    if (auto chunk = tier.backend().FindLongestUnfull(chain, index, least_tokens)) {
+    if (auto chunk = backend->FindLongestUnfull(chain, index, least_tokens)) {
       least_tokens = chunk->name().tokens + 1;
       longest = {.tier = &tier, .chunk = std::move(chunk)};
     }

@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
@@ -17,14 +18,16 @@ namespace kvdepot {
 
 // What lies below the host pool.
 struct TierOptions {
-  std::vector<std::unique_ptr<Backend>> backends = {};
+  std::vector<std::unique_ptr<LocalBackend>> backends = {};
+  std::unique_ptr<SharedBackend> shared = nullptr;
   // How long one read, write or sync may take before its tier counts as stalled.
   Duration timeout = std::chrono::seconds(10);
   // The host pool keeps a chunk only while it is in use or unwritten.
   bool host_only_stages = false;
 };
 
-// The tiers below the host pool, as one. A chunk is in any one of them. Thread-safe.
+// The tiers below the host pool, as one. A chunk is in any one of the local ones, and in the shared
+// one too. Thread-safe.
 class Tiers : Immovable {
  public:
   static constexpr size_t kMost = 64;
@@ -38,7 +41,12 @@ class Tiers : Immovable {
   Duration timeout() const { return timeout_; }
   bool host_only_stages() const { return host_only_stages_; }
 
-  // As in Backend. A tier that does not serve has nothing to find, but still forgets.
+  std::span<LocalBackend* const> local() const { return local_; }
+  // Null if there is none.
+  SharedBackend* shared() const { return shared_; }
+  Tier& shared_tier() { return tiers_.back(); }
+
+  // As in LocalBackend. A tier that does not serve has nothing to find, but still forgets.
   Saved Find(const Key& key);
   Saved FindLongestUnfull(const KeyChain& chain, uint32_t index, uint32_t least_tokens);
   absl::flat_hash_set<Key> Forget(std::optional<ModelTag> model);
@@ -54,7 +62,9 @@ class Tiers : Immovable {
   std::vector<Tier::Report> reports() const;
 
  private:
-  std::list<Tier> tiers_;
+  std::list<Tier> tiers_;  // the local ones first
+  std::vector<LocalBackend*> local_;
+  SharedBackend* shared_ = nullptr;
   Duration timeout_ = {};
   bool host_only_stages_ = false;
 };

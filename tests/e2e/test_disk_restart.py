@@ -199,7 +199,7 @@ def test_clear_that_a_disk_does_not_take_says_so(start_daemon, disk, new_worker)
     worker = new_worker(daemon)
     worker.save(TOKENS)
     disk.misbehave(("sync", INDEX, "eio"))
-    with pytest.raises(kvdepot.Error, match=f"restart may bring them back.*{disk.path}"):
+    with pytest.raises(kvdepot.Error, match=f"may bring them back.*{disk.path}"):
         worker.client.clear()
     assert worker.cache.lookup(TOKENS) == 0
 

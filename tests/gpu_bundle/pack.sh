@@ -20,7 +20,8 @@ for build in "$BUILD" "$BUILD_312"; do
   cmake --install "$build" --component python --prefix "$root/python" >/dev/null
 done
 cp -r tests/{bench,conftest.py,data,e2e,harness} "$root/tests"
-rm "$root"/tests/e2e/{test_plain_grpc,plain_client}.py # they need grpcio-tools, and no GPU
+# These need grpcio-tools or redis-server, and no GPU.
+rm "$root"/tests/e2e/{test_plain_grpc,plain_client,test_shared_tier,test_shared_cluster}.py
 cp README.md pyproject.toml client/example/demo.py "$root"
 cp docs/*.md "$root/docs"
 cp tests/gpu_bundle/run.py "$root/run"

@@ -45,6 +45,7 @@ SHAPES = {
             "first_k_dense_replace": 4,
             "q_lora_rank": None,
             "kv_lora_rank": 512,
+            "initializer_range": 0.06,
         },
     ),
 }

@@ -104,6 +104,7 @@ void BindLease(nb::module_& module) {
       .def_prop_ro("tokens", [](const Lease& self) { return self->tokens(); })
       .def_prop_ro("host_tokens", [](const Lease& self) { return self->hit().host_tokens; })
       .def_prop_ro("disk_tokens", [](const Lease& self) { return self->hit().disk_tokens; })
+      .def_prop_ro("remote_tokens", [](const Lease& self) { return self->hit().remote_tokens; })
       .def_prop_ro("id", [](const Lease& self) { return self->id(); })
       .def("release", release)
       .def("__enter__", [](nb::handle self) { return nb::borrow(self); })
@@ -116,9 +117,10 @@ void BindHit(nb::module_& module) {
       .def_ro("tokens", &Hit::tokens)
       .def_ro("host_tokens", &Hit::host_tokens)
       .def_ro("disk_tokens", &Hit::disk_tokens)
+      .def_ro("remote_tokens", &Hit::remote_tokens)
       .def("__repr__", [](const Hit& self) {
-        return nb::str("Hit(tokens={}, host_tokens={}, disk_tokens={})")
-            .format(self.tokens, self.host_tokens, self.disk_tokens);
+        return nb::str("Hit(tokens={}, host_tokens={}, disk_tokens={}, remote_tokens={})")
+            .format(self.tokens, self.host_tokens, self.disk_tokens, self.remote_tokens);
       });
 }
 

@@ -67,14 +67,14 @@ class GilReleased {
 };
 
 template <typename Function>
-auto WithoutGil(Function function) {
+auto WithoutGil(const Function& function) {
   const GilReleased released;
   return function();
 }
 
 // Runs `function` without the GIL, and returns its value or raises its error.
 template <typename Function>
-auto Call(Function function, void (*check)(const absl::Status&) = Check) {
+auto Call(const Function& function, void (*check)(const absl::Status&) = Check) {
   auto result = WithoutGil(function);
   if constexpr (std::is_same_v<decltype(result), absl::Status>) {
     check(result);

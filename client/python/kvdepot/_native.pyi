@@ -92,6 +92,10 @@ class _Held:
     def disk_tokens(self) -> int:
         """How many of them had yet to be read from disk."""
 
+    @property
+    def remote_tokens(self) -> int:
+        """How many of them had yet to be read from the shared tier."""
+
 @final
 class Hit(_Held):
     """What the cache holds of a prompt, and where."""

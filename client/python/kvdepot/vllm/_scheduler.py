@@ -61,7 +61,7 @@ class SchedulerSide:
             tracked.lease = None
             return 0, False
         tracked.lease = lease
-        background = self.loads_in_background or lease.disk_tokens > 0
+        background = self.loads_in_background or lease.host_tokens < lease.tokens
         self._hits[request.request_id] = computed, background
         return lease.tokens - computed, background
 

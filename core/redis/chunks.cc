@@ -1,0 +1,162 @@
+#include "core/redis/chunks.h"
+
+#include "absl/strings/match.h"
+#include "core/base/status.h"
+#include "core/tier/checksum.h"
+
+namespace kvdepot::redis {
+namespace {
+
+// A node that takes longer than this, and its bytes at this rate, counts as down.
+constexpr auto kCallTime = std::chrono::seconds(2);
+constexpr uint64_t kLeastBytesPerMillisecond = 2000;
+
+// About what one round trip uploads, and so what a read may have to wait behind.
+constexpr uint64_t kUploadBytes = kMiB;
+constexpr const char* kUploadSeconds = "60";
+
+bool IsOfAnotherType(const Reply& reply) {
+  return reply.kind == Reply::Kind::kError && absl::StartsWith(reply.text, "WRONGTYPE");
+}
+
+}  // namespace
+
+Chunks::Answer Chunks::Ask(std::span<const ChunkName> names, Purpose purpose, Deadline deadline) {
+  std::vector<Call> calls;
+  calls.reserve(names.size());
+  for (const ChunkName& name : names)
+    calls.push_back({{"HGET", keys_.OfChunk(name), kManifestField}});
+  Answer answer{.manifests = {}, .status = Route(topology_, calls, purpose, deadline)};
+  answer.manifests.reserve(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    answer.manifests.push_back(Manifest::Parse(calls[i].reply.text, names[i]));
+  }
+  return answer;
+}
+
+absl::StatusOr<bool> Chunks::Has(const ChunkName& name) {
+  const std::string key = keys_.OfChunk(name);
+  // In this order, or a chunk that arrives between the two would seem damaged.
+  std::array calls = {Call{{"EXISTS", key}}, Call{{"HGET", key, kManifestField}}};
+  const absl::Status status = Run(calls, Purpose::kWrite);
+  if (!IsOfAnotherType(calls[1].reply)) KVDEPOT_RETURN_IF_ERROR(status);
+  if (Manifest::Parse(calls[1].reply.text, name)) return true;
+  if (calls[0].reply.integer > 0) Discard(name);
+  return false;
+}
+
+absl::Status Chunks::Read(const ChunkName& name, const Manifest& manifest, LayerRange layers,
+                          const Spans& to) {
+  const ChunkShape& shape = manifest.shape;
+  const std::string key = keys_.OfChunk(name);
+  const uint32_t first_slice = shape.SlicesBefore(layers.pool) + layers.begin;
+  std::vector<Call> calls;
+  uint64_t offset = 0;
+  for (uint32_t layer = layers.begin; layer < layers.end; ++layer) {
+    const uint64_t bytes = shape.SliceBytes(layers.pool, layer);
+    calls.push_back({.words = {"HGET", key, absl::StrCat(first_slice + calls.size())},
+                     .sink = SubSpans(to, offset, bytes)});
+    offset += bytes;
+  }
+  KVDEPOT_RETURN_IF_ERROR(Run(calls, Purpose::kRead, offset));
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (calls[i].reply.kind != Reply::Kind::kSunk ||
+        Checksum(calls[i].sink) != manifest.checksums[first_slice + i]) {
+      return absl::DataLossError(
+          absl::StrCat("layer ", layers.begin + i, " of a chunk is evicted or damaged"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Chunks::Discard(const ChunkName& name) {
+  Call call{{"UNLINK", keys_.OfChunk(name)}};
+  Run({&call, 1}, Purpose::kRead).IgnoreError();  // failing that, its next reader tries
+  ++discarded_;
+}
+
+absl::StatusOr<std::string> Chunks::Upload(const WriteOrder& order) {
+  std::string key = keys_.OfUpload(order.name);
+  const absl::Status status = Send(key, order);
+  if (status.ok()) return key;
+  Call call{{"UNLINK", key}};
+  Run({&call, 1}, Purpose::kWrite).IgnoreError();
+  return status;
+}
+
+absl::Status Chunks::Send(const std::string& key, const WriteOrder& order) {
+  const ChunkShape& shape = order.shape;
+  const uint32_t slices = shape.SlicesBefore(shape.pools());
+  Manifest manifest{.shape = shape, .checksums = {}};
+  std::vector<std::string> set;
+  uint64_t bytes = 0;
+  for (uint32_t pool = 0; pool < shape.pools(); ++pool) {
+    for (uint32_t layer = 0; layer < shape.Layers(pool); ++layer) {
+      if (set.empty()) set = {"HSET", key};
+      set.push_back(absl::StrCat(manifest.checksums.size()));
+      std::string& slice = set.emplace_back(shape.SliceBytes(pool, layer), '\0');
+      Gather(SubSpans(order.extents[pool], shape.Offset(pool, layer), slice.size()),
+             reinterpret_cast<std::byte*>(slice.data()));
+      manifest.checksums.push_back(Checksum(std::as_bytes(std::span(slice))));
+      bytes += slice.size();
+      const bool last = manifest.checksums.size() == slices;
+      if (last) set.insert(set.end(), {kManifestField, manifest.Serialize(order.name)});
+      if (!last && bytes < kUploadBytes) continue;
+
+      order.pace(bytes);
+      std::array calls = {Call{std::exchange(set, {})}, Call{{"EXPIRE", key, kUploadSeconds}},
+                          Call{{"HLEN", key}}};
+      KVDEPOT_RETURN_IF_ERROR(Run(calls, Purpose::kWrite, std::exchange(bytes, 0)));
+      if (std::cmp_not_equal(calls[2].reply.integer, manifest.checksums.size() + (last ? 1 : 0))) {
+        return absl::ResourceExhaustedError("a chunk was evicted while it was being written");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Chunks::Rename(std::span<const Uploaded> uploads) {
+  std::vector<Call> calls;
+  for (const auto& [name, upload] : uploads) {
+    const std::string key = keys_.OfChunk(name);
+    calls.insert(calls.end(),
+                 {{{"RENAMENX", upload, key}}, {{"PERSIST", key}}, {{"UNLINK", upload}}});
+  }
+  return Run(calls, Purpose::kWrite);
+}
+
+absl::Status Chunks::Clear(std::optional<ModelTag> model) {
+  // A key may move from a node that is yet to be scanned to one that has been.
+  for (int pass = 0; pass < (topology_.map()->clustered ? 2 : 1); ++pass) {
+    KVDEPOT_RETURN_IF_ERROR(topology_.Refresh());  // a new node may have taken slots unnoticed
+    const std::shared_ptr<const Topology::Map> map = topology_.map();
+    if (!map->complete) return absl::UnavailableError("not all of it is in reach");
+    for (const std::shared_ptr<Node>& node : map->primaries) {
+      KVDEPOT_RETURN_IF_ERROR(ClearNode(node, keys_.Pattern(model)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Chunks::ClearNode(const std::shared_ptr<Node>& node, const std::string& pattern) {
+  std::string cursor = "0";
+  do {  // NOLINT(cppcoreguidelines-avoid-do-while)
+    Call scan{{"SCAN", cursor, "MATCH", pattern, "COUNT", "1000"}};
+    KVDEPOT_RETURN_IF_ERROR(Run({&scan, 1}, Purpose::kRead, 0, node));
+    if (scan.reply.elements.size() != 2) return absl::UnavailableError("a scan made no sense");
+    cursor = scan.reply.elements[0].text;
+    std::vector<Call> unlinks;
+    for (const Reply& key : scan.reply.elements[1].elements)
+      unlinks.push_back({{"UNLINK", key.text}});
+    KVDEPOT_RETURN_IF_ERROR(Run(unlinks, Purpose::kRead));
+  } while (cursor != "0");
+  return absl::OkStatus();
+}
+
+absl::Status Chunks::Run(std::span<Call> calls, Purpose purpose, uint64_t bytes,
+                         const std::shared_ptr<Node>& only) {
+  const auto time = kCallTime + std::chrono::milliseconds(bytes / kLeastBytesPerMillisecond);
+  return Route(topology_, calls, purpose, Clock::now() + time, only);
+}
+
+}  // namespace kvdepot::redis

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/redis/format.h"
+#include "core/redis/router.h"
+#include "core/tier/backend.h"
+
+namespace kvdepot::redis {
+
+// The commands that read, write and delete chunks. Each has a deadline. Thread-safe.
+class Chunks : Immovable {
+ public:
+  Chunks(Topology& topology, KeyNames keys) : topology_(topology), keys_(std::move(keys)) {}
+
+  struct Answer {
+    // For each name, unless it is not there, is damaged, or its node did not answer.
+    std::vector<std::optional<Manifest>> manifests;
+    absl::Status status;
+  };
+  Answer Ask(std::span<const ChunkName> names, Purpose purpose, Deadline deadline);
+
+  // Deletes what is there if that is not a sound manifest.
+  absl::StatusOr<bool> Has(const ChunkName& name);
+
+  // As in TierChunk. DataLoss if it has been evicted or is damaged.
+  absl::Status Read(const ChunkName& name, const Manifest& manifest, LayerRange layers,
+                    const Spans& to);
+  // After a DataLoss, so that it misses from now on.
+  void Discard(const ChunkName& name);
+  uint64_t discarded() const { return discarded_; }
+
+  // Returns the key that has it, which expires unless it is renamed.
+  absl::StatusOr<std::string> Upload(const WriteOrder& order);
+  struct Uploaded {
+    ChunkName name;
+    std::string key;
+  };
+  // Of two daemons with the same chunk, the first wins.
+  absl::Status Rename(std::span<const Uploaded> uploads);
+
+  // Deletes the chunks of one model, or of all, from every node.
+  absl::Status Clear(std::optional<ModelTag> model);
+
+ private:
+  absl::Status Run(std::span<Call> calls, Purpose purpose, uint64_t bytes = 0,
+                   const std::shared_ptr<Node>& only = nullptr);
+  absl::Status Send(const std::string& key, const WriteOrder& order);
+  absl::Status ClearNode(const std::shared_ptr<Node>& node, const std::string& pattern);
+
+  Topology& topology_;
+  const KeyNames keys_;
+  std::atomic<uint64_t> discarded_ = 0;
+};
+
+}  // namespace kvdepot::redis
