@@ -88,28 +88,30 @@ absl::Status Chunks::Send(const std::string& key, const WriteOrder& order) {
   const ChunkShape& shape = order.shape;
   const uint32_t slices = shape.SlicesBefore(shape.pools());
   Manifest manifest{.shape = shape, .checksums = {}};
-  std::vector<std::string> set;
+  std::vector<Call> calls;
   uint64_t bytes = 0;
   for (uint32_t pool = 0; pool < shape.pools(); ++pool) {
     for (uint32_t layer = 0; layer < shape.Layers(pool); ++layer) {
-      if (set.empty()) set = {"HSET", key};
-      set.push_back(absl::StrCat(manifest.checksums.size()));
-      std::string& slice = set.emplace_back(shape.SliceBytes(pool, layer), '\0');
-      Gather(SubSpans(order.extents[pool], shape.Offset(pool, layer), slice.size()),
-             reinterpret_cast<std::byte*>(slice.data()));
-      manifest.checksums.push_back(Checksum(std::as_bytes(std::span(slice))));
-      bytes += slice.size();
+      const Spans slice =
+          SubSpans(order.extents[pool], shape.Offset(pool, layer), shape.SliceBytes(pool, layer));
+      calls.push_back(
+          {.words = {"HSET", key, absl::StrCat(manifest.checksums.size())}, .source = slice});
+      manifest.checksums.push_back(Checksum(slice));
+      bytes += BytesIn(slice);
       const bool last = manifest.checksums.size() == slices;
-      if (last) set.insert(set.end(), {kManifestField, manifest.Serialize(order.name)});
+      if (last) calls.push_back({{"HSET", key, kManifestField, manifest.Serialize(order.name)}});
       if (!last && bytes < kUploadBytes) continue;
 
       order.pace(bytes);
-      std::array calls = {Call{std::exchange(set, {})}, Call{{"EXPIRE", key, kUploadSeconds}},
-                          Call{{"HLEN", key}}};
+      // Straight after the first, in case the rest never arrives.
+      calls.insert(calls.begin() + 1, Call{{"EXPIRE", key, kUploadSeconds}});
+      calls.push_back({{"HLEN", key}});
       KVDEPOT_RETURN_IF_ERROR(Run(calls, Purpose::kWrite, std::exchange(bytes, 0)));
-      if (std::cmp_not_equal(calls[2].reply.integer, manifest.checksums.size() + (last ? 1 : 0))) {
+      if (std::cmp_not_equal(calls.back().reply.integer,
+                             manifest.checksums.size() + (last ? 1 : 0))) {
         return absl::ResourceExhaustedError("a chunk was evicted while it was being written");
       }
+      calls.clear();
     }
   }
   return absl::OkStatus();

@@ -30,6 +30,18 @@ Reply ReplyOf(const redisReply& wire) {  // NOLINT(misc-no-recursion): hiredis b
   }
 }
 
+std::string HeaderOf(const Spans& text) { return absl::StrCat("$", BytesIn(text), "\r\n"); }
+
+// As many of `spans` as one system call takes.
+using Vectors = absl::InlinedVector<iovec, 8>;
+Vectors VectorsOf(const Spans& spans) {
+  Vectors parts;
+  for (size_t i = 0; i < std::min<size_t>(spans.size(), IOV_MAX); ++i) {
+    parts.push_back({.iov_base = spans[i].data(), .iov_len = spans[i].size()});
+  }
+  return parts;
+}
+
 // How many bytes a call that has returned `result` has received.
 absl::StatusOr<size_t> Received(ssize_t result) {
   if (result == 0) return absl::UnavailableError("it closed the connection");
@@ -59,7 +71,17 @@ Connection::~Connection() { redisFree(context_); }
 
 void Connection::Send(Call& call) {
   call.reply = {};
-  Send(call.words);
+  if (call.source.empty()) {
+    Send(call.words);
+  } else {
+    std::vector<std::string> words = call.words;
+    words.emplace_back();
+    Send(words);
+    std::string& text = outgoing_.back().text;
+    text.replace(text.rfind('$'), std::string::npos, HeaderOf(call.source));
+    outgoing_.back().payload = call.source;
+    outgoing_.push_back({.text = "\r\n"});
+  }
   waiting_.back() = &call;
 }
 
@@ -70,29 +92,46 @@ void Connection::Send(const std::vector<std::string>& words) {
     starts.push_back(word.data());
     sizes.push_back(word.size());
   }
-  redisAppendCommandArgv(context_, static_cast<int>(words.size()), starts.data(), sizes.data());
+  char* command = nullptr;
+  const auto bytes =
+      redisFormatCommandArgv(&command, static_cast<int>(words.size()), starts.data(), sizes.data());
+  if (outgoing_.empty()) outgoing_.emplace_back();
+  outgoing_.back().text.append(command, bytes);
+  redisFreeCommand(command);
   waiting_.push_back(nullptr);
-  flushed_ = false;
 }
 
 pollfd Connection::interest() const {
   return {.fd = context_->fd,
-          .events = static_cast<int16_t>(flushed_ ? POLLIN : POLLIN | POLLOUT),
+          .events = static_cast<int16_t>(outgoing_.empty() ? POLLIN : POLLIN | POLLOUT),
           .revents = 0};
 }
 
 absl::Status Connection::Advance() {
-  if (int done = 0; !flushed_) {
-    if (redisBufferWrite(context_, &done) != REDIS_OK) {
-      // It may have said why before it hung up.
-      KVDEPOT_RETURN_IF_ERROR(ReceiveText());
-      return absl::UnavailableError(context_->errstr);
-    }
-    flushed_ = done != 0;
+  if (absl::Status status = Flush(); !status.ok()) {
+    KVDEPOT_RETURN_IF_ERROR(ReceiveText());  // it may have said why before it hung up
+    return status;
   }
-  Call* call = waiting_.front();
+  Call* call = waiting_.empty() ? nullptr : waiting_.front();
   const bool direct = call != nullptr && (!sinking_.empty() || SinkIsNext(*call));
   return direct ? ReceiveIntoSink(*call) : ReceiveText();
+}
+
+absl::Status Connection::Flush() {
+  while (!outgoing_.empty()) {
+    Spans all = outgoing_.front().payload;
+    all.insert(all.begin(), std::as_writable_bytes(std::span(outgoing_.front().text)));
+    Vectors parts = VectorsOf(SubSpans(all, sent_, UINT64_MAX));
+    msghdr message{};
+    message.msg_iov = parts.data();
+    message.msg_iovlen = parts.size();
+    const ssize_t bytes = sendmsg(context_->fd, &message, MSG_NOSIGNAL);
+    if (bytes < 0) return errno == EAGAIN ? absl::OkStatus() : SystemError("cannot send");
+    if ((sent_ += bytes) < BytesIn(all)) break;
+    outgoing_.pop_front();
+    sent_ = 0;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Connection::ReceiveText() {
@@ -107,7 +146,7 @@ absl::Status Connection::ReceiveText() {
 bool Connection::SinkIsNext(const Call& call) {
   const redisReader& reader = *context_->reader;
   if (call.sink.empty() || reader.pos < reader.len || reader.ridx >= 0) return false;
-  const std::string header = absl::StrCat("$", BytesIn(call.sink), "\r\n");
+  const std::string header = HeaderOf(call.sink);
   framing_.assign(header.size(), '\0');
   recv(context_->fd, framing_.data(), framing_.size(), MSG_PEEK);
   if (framing_ != header) return false;
@@ -119,10 +158,7 @@ bool Connection::SinkIsNext(const Call& call) {
 }
 
 absl::Status Connection::ReceiveIntoSink(Call& call) {
-  absl::InlinedVector<iovec, 8> parts;
-  for (size_t i = 0; i < std::min<size_t>(sinking_.size(), IOV_MAX); ++i) {
-    parts.push_back({.iov_base = sinking_[i].data(), .iov_len = sinking_[i].size()});
-  }
+  const Vectors parts = VectorsOf(sinking_);
   KVDEPOT_ASSIGN_OR_RETURN(const size_t bytes, Received(readv(context_->fd, parts.data(),
                                                               static_cast<int>(parts.size()))));
   sinking_ = SubSpans(sinking_, bytes, UINT64_MAX);

@@ -30,6 +30,8 @@ struct Reply {
 struct Call {
   // The second is the key, if there is one.
   std::vector<std::string> words;
+  // One more word, which is sent from where it is.
+  Spans source = {};
   // Text of just this size goes here, and the reply is then kSunk.
   Spans sink = {};
   Reply reply = {};
@@ -48,7 +50,7 @@ class Connection : Immovable {
   // The connection fails if the server refuses it.
   void Send(const std::vector<std::string>& words);
 
-  bool idle() const { return waiting_.empty(); }
+  bool idle() const { return waiting_.empty() && outgoing_.empty(); }
   pollfd interest() const;
 
   // Sends and receives some of what it can. After an error it is of no more use.
@@ -57,13 +59,20 @@ class Connection : Immovable {
  private:
   explicit Connection(redisContext* context) : context_(context) {}
 
+  absl::Status Flush();
   absl::Status ReceiveText();
   absl::Status ReceiveIntoSink(Call& call);
   bool SinkIsNext(const Call& call);
   absl::Status TakeReplies();
 
   redisContext* const context_;
-  bool flushed_ = true;
+  // What is yet to be sent, in order. hiredis's own buffer would take two copies of all KV.
+  struct Outgoing {
+    std::string text = {};
+    Spans payload = {};
+  };
+  std::deque<Outgoing> outgoing_;
+  uint64_t sent_ = 0;          // of the first
   std::deque<Call*> waiting_;  // null where only a refusal matters
   // While text goes straight to the first call's sink: the rest of that, and its framing.
   Spans sinking_;
