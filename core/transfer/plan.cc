@@ -90,8 +90,11 @@ void Plan::Add(uint32_t pool_number, const Slots& slots, std::span<const Part> p
 void Plan::AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part) {
   const uint32_t cell_size = pool.cell_size();
   const auto layers = static_cast<uint32_t>(pool.layers().size());
-  const auto target = static_cast<uint32_t>(targets_.size());
-  targets_.push_back({.extent = part.extent, .pool = &pool, .cells = part.held.size() / cell_size});
+  if (targets_.empty() || part.extent == nullptr || targets_.back().extent != part.extent) {
+    targets_.push_back(
+        {.extent = part.extent, .pool = &pool, .cells = part.held.size() / cell_size});
+  }
+  const auto target = static_cast<uint32_t>(targets_.size() - 1);
   if (direction_ == Direction::kRetrieve) {
     all_ready_ &= part.extent != nullptr && part.extent->ready_layers() >= layers;
   }
@@ -107,7 +110,7 @@ void Plan::AddRuns(const PoolLayout& pool, const Slots& slots, const Part& part)
     const uint32_t most =
         std::min({part.moved.end - token, pool.block_size() - offset, kSegmentTokens,
                   pool.tiled() ? pool.tile_cells() - (cell % pool.tile_cells()) : kSegmentTokens});
-    uint32_t tokens = cell_size;
+    uint32_t tokens = slots.per_block() ? std::max(most, cell_size) : cell_size;
     while (tokens < most && slots.SlotOf(token + tokens, pool.block_size()) == slot + tokens) {
       ++tokens;
     }

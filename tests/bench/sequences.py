@@ -1,5 +1,6 @@
 """Handoffs and host pages beside plain transfers, and calls on names as their number grows."""
 
+import os
 from collections import defaultdict
 from statistics import median
 
@@ -72,7 +73,7 @@ def copies(client):
 def populate(daemon, count):
     """A cache with so many names, of which half are pinned."""
     kv = kvdepot.shared_empty((1, 512, 8), np.uint8)
-    client = kvdepot.connect(daemon.start().socket)
+    client = kvdepot.connect(daemon.socket)
     cache, tokens = client.attach("toy", kv, "layer token dim"), np.arange(300)
     for number in range(count):
         kind = kvdepot.conversation if number % 2 else kvdepot.handoff
@@ -100,12 +101,16 @@ def time_calls(client, cache, count, seconds):
 
 
 def calls():
+    # Or the cores that each daemon's threads happen to get would decide it.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     few, many, seconds = 1000, 100_000, defaultdict(list)
     with Daemon(size="256MiB") as small, Daemon(size="4GiB") as large:
-        caches = {few: populate(small, few), many: populate(large, many)}
+        caches = {few: populate(small.start(), few), many: populate(large.start(), many)}
         for _ in range(2000):
             for count in rng.permutation([few, many]):
                 time_calls(*caches[count], count, seconds)
+        for client, _ in caches.values():
+            client.close()
     print(f"\n{'median, in us':14} {few:>8} {many:>8} names")
     for what in dict.fromkeys(what for what, _ in seconds):
         print(f"{what:14}", *(f"{median(seconds[what, n]) * 1e6:8.1f}" for n in (few, many)))
