@@ -51,7 +51,8 @@ void Describe(const std::vector<Sequences::Row>& rows, v1::SequenceResponse& res
     wire.set_in_use(row.in_use);
     wire.set_age_ms(row.age / milliseconds(1));
     wire.set_expires_in_ms(row.time_left / milliseconds(1));
-    if ((bytes += wire.ByteSizeLong()) > kMaxMessageBytes / 2) break;
+    bytes += wire.ByteSizeLong();
+    if (bytes > kMaxMessageBytes / 2) break;
   }
 }
 

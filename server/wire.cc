@@ -106,7 +106,7 @@ void DescribeDisk(const Tier::Report& tier, v1::DiskStatus& disk) {
 
 void DescribeRemote(const Tier::Report& tier, const SharedBackend::Reach& reach,
                     const WriteBehind::Usage& writes, v1::RemoteStatus& remote) {
-  const bool down = reach.serving_nodes == 0 || tier.health.state != Health::State::kServing;
+  const bool down = reach.serving_nodes == 0;
   remote.set_url(tier.usage.location);
   remote.set_state(down          ? v1::RemoteStatus::DOWN
                    : reach.whole ? v1::RemoteStatus::SERVING
@@ -117,7 +117,7 @@ void DescribeRemote(const Tier::Report& tier, const SharedBackend::Reach& reach,
   remote.set_written_bytes(tier.written_bytes - std::min(tier.written_bytes, reach.skipped_bytes));
   remote.set_skipped_bytes(reach.skipped_bytes);
   remote.set_unwritten_chunks(writes.queued_chunks + tier.usage.unsynced_chunks);
-  remote.set_dropped_writes(writes.dropped_chunks);
+  remote.set_dropped_writes(writes.dropped_chunks + reach.dropped_chunks);
   remote.set_lost_chunks(tier.usage.damaged_chunks);
   remote.set_late_lookups(reach.late_lookups);
   const bool of_a_node =

@@ -76,7 +76,8 @@ absl::StatusOr<std::vector<PrefixCache::Hit>> PrefixCache::Lookup(const KeySpace
     KVDEPOT_RETURN_IF_ERROR(prompt.Check());
     chains.emplace_back(space, prompt);
   }
-  const std::vector<Sightings> sightings = Seek(index_, tiers_, space, chains);
+  const std::vector<Sightings> sightings =
+      Seek(index_, tiers_, space, chains, /*for_retrieve=*/false);
   std::vector<Hit> hits;
   hits.reserve(chains.size());
   for (size_t i = 0; i < chains.size(); ++i) {
@@ -177,7 +178,8 @@ Transfer PrefixCache::PlanRetrieve(const Attachment& attachment, const TransferS
 
 Hold PrefixCache::MatchEverywhere(const KeySpace& space, const KeyChain& chain,
                                   const PrefixIndex::Intake& intake) {
-  const std::vector<Sightings> sightings = Seek(index_, tiers_, space, {&chain, 1});
+  const std::vector<Sightings> sightings =
+      Seek(index_, tiers_, space, {&chain, 1}, /*for_retrieve=*/true);
   return index_.Match(space, chain, intake, sightings.empty() ? nullptr : sightings.data());
 }
 

@@ -337,14 +337,14 @@ bool PrefixIndex::Publish(const Saved& written, uint64_t clears_before) {
   return true;
 }
 
-void PrefixIndex::EndWrite(const Key& key, Level level, bool saved) {
+void PrefixIndex::EndWrite(const Key& key, Level level) {
   const std::lock_guard lock(mutex_);
   Chunk* chunk = Find(key);
   if (chunk == nullptr) return;
   chunk->queued &= ~BitOf(level);
-  if (!tiers_.host_only_stages()) return;
-  chunk->passing |= saved && level == Level::kLocal;
-  if (chunk->queued != 0 && chunk->unwritten) return;
+  if (!tiers_.host_only_stages() || (chunk->queued & BitOf(Level::kLocal)) != 0) return;
+  // For the shared tier it stays, but unpinned, so that a slow one takes no room from stores.
+  chunk->passing |= chunk->queued == 0 && IsOnDisk(key);
   if (!std::exchange(chunk->unwritten, false)) table_.Pin(*chunk);
   Unpin(*chunk);
 }
@@ -370,8 +370,7 @@ void PrefixIndex::Probe(const Key& key, std::vector<ChunkEvent>& events) const {
   if (table_.Find(key) != nullptr) {
     events.push_back({.key = key, .tier = ChunkEvent::Tier::kHost, .held = true});
   }
-  if (std::ranges::any_of(tiers_.local(),
-                          [&](LocalBackend* backend) { return backend->Has(key); })) {
+  if (IsOnDisk(key)) {
     events.push_back({.key = key, .tier = ChunkEvent::Tier::kDisk, .held = true});
   }
 }
@@ -451,6 +450,10 @@ Saved PrefixIndex::IfReadable(Saved saved, uint32_t tokens) const {
     return saved;
   }
   return {};
+}
+
+bool PrefixIndex::IsOnDisk(const Key& key) const {
+  return std::ranges::any_of(tiers_.local(), [&](LocalBackend* one) { return one->Has(key); });
 }
 
 bool PrefixIndex::FitsStaging(const ChunkShape& shape) const {

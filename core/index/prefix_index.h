@@ -178,7 +178,7 @@ class PrefixIndex : Immovable {
   bool Publish(const Saved& written, uint64_t clears_before);
 
   // The write-behind to `level` is done with a chunk, whether a tier has it now or not.
-  void EndWrite(const Key& key, Level level, bool saved);
+  void EndWrite(const Key& key, Level level);
 
   // Forgets the chunks of one model, or of all, in every tier, and returns their number. Those in
   // use stay readable for their holders.
@@ -202,6 +202,7 @@ class PrefixIndex : Immovable {
   Hold::Entry FindLongest(const KeyChain& chain, uint32_t index, const Sightings* sightings);
   Hold::Entry FindLongestUnfull(const KeyChain& chain, uint32_t index, const Sightings* sightings);
   Saved IfReadable(Saved saved, uint32_t tokens) const;
+  bool IsOnDisk(const Key& key) const;
   bool FitsStaging(const ChunkShape& shape) const;
   uint32_t PinChunks(Hold& hold, uint32_t family, const KeyChain& chain, TokenRange tokens,
                      const Sightings* sightings);

@@ -6,7 +6,7 @@ namespace kvdepot {
 namespace {
 
 // Of one round trip. It bounds the work that a deadline would cut short anyway.
-constexpr size_t kMostNames = 1U << 14;
+constexpr size_t kMostNames = 1U << 12;
 
 // A store ends where its prompt or its limit does. The tier is not asked about other lengths, which
 // would take a second round trip.
@@ -56,9 +56,9 @@ void AddNames(const KeySpace& space, const KeySpace::Family& family, const KeyCh
 }  // namespace
 
 std::vector<Sightings> Seek(PrefixIndex& index, Tiers& tiers, const KeySpace& space,
-                            std::span<const KeyChain> chains) {
+                            std::span<const KeyChain> chains, bool for_retrieve) {
   SharedBackend* const backend = tiers.shared();
-  if (backend == nullptr || !backend->reachable() || !tiers.shared_tier().serving()) return {};
+  if (backend == nullptr || !(for_retrieve || backend->reachable())) return {};
   std::vector<Sightings> all(chains.size(), {.clears_before = index.clears()});
   std::vector<ChunkName> names;
   std::vector<size_t> first_names;
@@ -75,7 +75,7 @@ std::vector<Sightings> Seek(PrefixIndex& index, Tiers& tiers, const KeySpace& sp
   }
   if (names.empty()) return {};
 
-  const std::vector<std::shared_ptr<TierChunk>> found = backend->Seek(names);
+  const std::vector<std::shared_ptr<TierChunk>> found = backend->Seek(names, for_retrieve);
   for (size_t number = 0; number < found.size(); ++number) {
     if (!found[number]) continue;
     const size_t prompt = std::ranges::upper_bound(first_names, number) - first_names.begin() - 1;

@@ -45,7 +45,8 @@ void WriteBehind::Add(std::span<const Hold::Entry> entries, const Family& family
   for (const Hold::Entry& entry : entries) {
     Job::Item& item = job.items.emplace_back(
         Job::Item{.key = entry.name().key, .was_saved = static_cast<bool>(entry.saved)});
-    if (entry.saved && level_ == Level::kLocal) continue;
+    if (entry.saved && (level_ == Level::kLocal || index_.Peek(item.key, level_).extents.empty()))
+      continue;
     if (!queued_.insert(item.key).second) {
       item.was_saved |= level_ == Level::kShared;  // nothing will tell how its write went
       continue;
@@ -207,7 +208,7 @@ bool WriteBehind::Write(std::unique_lock<std::mutex>& lock, Job::Item& item,
 void WriteBehind::Dequeue(Job::Item& item) {
   if (!item.shape || item.writing) return;
   queued_.erase(item.key);
-  index_.EndWrite(item.key, level_, item.pin != nullptr);
+  index_.EndWrite(item.key, level_);
   queued_pages_ -= HostPool::PagesFor(item.shape->Bytes());
   if (!item.pin && !item.was_saved) ++dropped_chunks_;
   item.shape = nullptr;

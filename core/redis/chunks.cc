@@ -7,8 +7,7 @@
 namespace kvdepot::redis {
 namespace {
 
-// A node that takes longer than this, and its bytes at this rate, counts as down.
-constexpr auto kCallTime = std::chrono::seconds(2);
+// What a call's bytes add to its time.
 constexpr uint64_t kLeastBytesPerMillisecond = 2000;
 
 // About what one round trip uploads, and so what a read may have to wait behind.
@@ -77,7 +76,7 @@ void Chunks::Discard(const ChunkName& name) {
 
 absl::StatusOr<std::string> Chunks::Upload(const WriteOrder& order) {
   std::string key = keys_.OfUpload(order.name);
-  const absl::Status status = Send(key, order);
+  absl::Status status = Send(key, order);
   if (status.ok()) return key;
   Call call{{"UNLINK", key}};
   Run({&call, 1}, Purpose::kWrite).IgnoreError();
@@ -117,48 +116,23 @@ absl::Status Chunks::Send(const std::string& key, const WriteOrder& order) {
   return absl::OkStatus();
 }
 
-absl::Status Chunks::Rename(std::span<const Uploaded> uploads) {
+absl::Status Chunks::Rename(std::span<const Uploaded> uploads, uint64_t& failed) {
   std::vector<Call> calls;
   for (const auto& [name, upload] : uploads) {
     const std::string key = keys_.OfChunk(name);
     calls.insert(calls.end(),
                  {{{"RENAMENX", upload, key}}, {{"PERSIST", key}}, {{"UNLINK", upload}}});
   }
-  return Run(calls, Purpose::kWrite);
-}
-
-absl::Status Chunks::Clear(std::optional<ModelTag> model) {
-  // A key may move from a node that is yet to be scanned to one that has been.
-  for (int pass = 0; pass < (topology_.map()->clustered ? 2 : 1); ++pass) {
-    KVDEPOT_RETURN_IF_ERROR(topology_.Refresh());  // a new node may have taken slots unnoticed
-    const std::shared_ptr<const Topology::Map> map = topology_.map();
-    if (!map->complete) return absl::UnavailableError("not all of it is in reach");
-    for (const std::shared_ptr<Node>& node : map->primaries) {
-      KVDEPOT_RETURN_IF_ERROR(ClearNode(node, keys_.Pattern(model)));
-    }
+  absl::Status status = Run(calls, Purpose::kRead);  // which a slow node takes too
+  for (size_t i = 0; i < calls.size(); i += 3) {
+    if (calls[i].reply.kind != Reply::Kind::kInteger) ++failed;
   }
-  return absl::OkStatus();
+  return status;
 }
 
-absl::Status Chunks::ClearNode(const std::shared_ptr<Node>& node, const std::string& pattern) {
-  std::string cursor = "0";
-  do {  // NOLINT(cppcoreguidelines-avoid-do-while)
-    Call scan{{"SCAN", cursor, "MATCH", pattern, "COUNT", "1000"}};
-    KVDEPOT_RETURN_IF_ERROR(Run({&scan, 1}, Purpose::kRead, 0, node));
-    if (scan.reply.elements.size() != 2) return absl::UnavailableError("a scan made no sense");
-    cursor = scan.reply.elements[0].text;
-    std::vector<Call> unlinks;
-    for (const Reply& key : scan.reply.elements[1].elements)
-      unlinks.push_back({{"UNLINK", key.text}});
-    KVDEPOT_RETURN_IF_ERROR(Run(unlinks, Purpose::kRead));
-  } while (cursor != "0");
-  return absl::OkStatus();
-}
-
-absl::Status Chunks::Run(std::span<Call> calls, Purpose purpose, uint64_t bytes,
-                         const std::shared_ptr<Node>& only) {
+absl::Status Chunks::Run(std::span<Call> calls, Purpose purpose, uint64_t bytes) {
   const auto time = kCallTime + std::chrono::milliseconds(bytes / kLeastBytesPerMillisecond);
-  return Route(topology_, calls, purpose, Clock::now() + time, only);
+  return Route(topology_, calls, purpose, Clock::now() + time);
 }
 
 }  // namespace kvdepot::redis

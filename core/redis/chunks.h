@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "core/redis/format.h"
 #include "core/redis/router.h"
+#include "core/redis/sweep.h"
 #include "core/tier/backend.h"
 
 namespace kvdepot::redis {
@@ -42,17 +43,16 @@ class Chunks : Immovable {
     ChunkName name;
     std::string key;
   };
-  // Of two daemons with the same chunk, the first wins.
-  absl::Status Rename(std::span<const Uploaded> uploads);
+  // Of two daemons with the same chunk, the first wins. Adds to `failed` those that did not make
+  // it.
+  absl::Status Rename(std::span<const Uploaded> uploads, uint64_t& failed);
 
-  // Deletes the chunks of one model, or of all, from every node.
-  absl::Status Clear(std::optional<ModelTag> model);
+  // That deletes the chunks of one model, or of all.
+  Sweep NewSweep(std::optional<ModelTag> model) const { return {topology_, keys_.Pattern(model)}; }
 
  private:
-  absl::Status Run(std::span<Call> calls, Purpose purpose, uint64_t bytes = 0,
-                   const std::shared_ptr<Node>& only = nullptr);
+  absl::Status Run(std::span<Call> calls, Purpose purpose, uint64_t bytes = 0);
   absl::Status Send(const std::string& key, const WriteOrder& order);
-  absl::Status ClearNode(const std::shared_ptr<Node>& node, const std::string& pattern);
 
   Topology& topology_;
   const KeyNames keys_;

@@ -127,7 +127,8 @@ absl::Status Connection::Flush() {
     message.msg_iovlen = parts.size();
     const ssize_t bytes = sendmsg(context_->fd, &message, MSG_NOSIGNAL);
     if (bytes < 0) return errno == EAGAIN ? absl::OkStatus() : SystemError("cannot send");
-    if ((sent_ += bytes) < BytesIn(all)) break;
+    sent_ += bytes;
+    if (sent_ < BytesIn(all)) break;
     outgoing_.pop_front();
     sent_ = 0;
   }

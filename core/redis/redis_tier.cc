@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <list>
 #include <mutex>
 
 #include "absl/container/flat_hash_set.h"
 #include "core/base/status.h"
-#include "core/redis/chunks.h"
+#include "core/redis/found_chunks.h"
 
 namespace kvdepot::redis {
 namespace {
@@ -15,28 +16,25 @@ namespace {
 // short, since asking is also what keeps a prefix's head from being evicted there.
 constexpr auto kKnownTime = std::chrono::seconds(1);
 
-class SharedChunk final : public TierChunk {
+// What a write leaves. It is not found until it is renamed.
+class WrittenChunk final : public TierChunk {
  public:
-  SharedChunk(Chunks& chunks, const ChunkName& name, Manifest manifest, std::string upload = {})
-      : chunks_(chunks), name_(name), manifest_(std::move(manifest)), upload_(std::move(upload)) {}
+  WrittenChunk(const WriteOrder& order, std::string upload)
+      : name_(order.name), shape_(order.shape), upload_(std::move(upload)) {}
 
   const ChunkName& name() const override { return name_; }
-  const ChunkShape& shape() const override { return manifest_.shape; }
-  // Empty unless it has just been uploaded.
+  const ChunkShape& shape() const override { return shape_; }
+  // Empty if the server had it already.
   const std::string& upload() const { return upload_; }
 
-  absl::Status Read(LayerRange layers, const Spans& to) override {
-    absl::Status status = chunks_.Read(name_, manifest_, layers, to);
-    if (absl::IsDataLoss(status) && !lost_.exchange(true)) chunks_.Discard(name_);
-    return status;
+  absl::Status Read(LayerRange /*layers*/, const Spans& /*to*/) override {
+    return absl::DataLossError("it has yet to be found");
   }
 
  private:
-  Chunks& chunks_;
   const ChunkName name_;
-  const Manifest manifest_;
+  const ChunkShape shape_;
   const std::string upload_;
-  std::atomic<bool> lost_ = false;
 };
 
 class RedisTier final : public SharedBackend {
@@ -46,7 +44,8 @@ class RedisTier final : public SharedBackend {
         lookup_timeout_(options.lookup_timeout),
         // A check may have to connect first.
         topology_(std::move(options.address), 2 * options.lookup_timeout),
-        chunks_(topology_, KeyNames(options.name_space)) {}
+        chunks_(topology_, KeyNames(options.name_space)),
+        found_(chunks_) {}
 
   const std::string& name() const override { return name_; }
 
@@ -60,28 +59,37 @@ class RedisTier final : public SharedBackend {
   Reach reach() const override {
     const std::shared_ptr<const Topology::Map> map = topology_.map();
     const auto up = std::ranges::count(map->primaries, Node::State::kUp, &Node::state);
+    std::string error = topology_.last_error();
+    const bool whole = map->complete && std::cmp_equal(up, map->primaries.size());
+    const std::lock_guard lock(mutex_);
+    if (whole && !rename_error_.empty()) error = rename_error_;
     return {.nodes = static_cast<uint32_t>(map->primaries.size()),
             .serving_nodes = static_cast<uint32_t>(up),
-            .whole = map->complete && std::cmp_equal(up, map->primaries.size()),
+            .whole = whole,
             .late_lookups = late_lookups_,
             .skipped_bytes = skipped_bytes_,
-            .last_error = topology_.last_error()};
+            .dropped_chunks = dropped_chunks_,
+            .last_error = std::move(error)};
   }
 
   bool reachable() const override { return topology_.any_up(); }
   bool Accepts(const ChunkShape& /*shape*/) const override { return reachable(); }
 
-  std::vector<std::shared_ptr<TierChunk>> Seek(std::span<const ChunkName> names) override {
-    std::vector<std::shared_ptr<TierChunk>> found;
-    if (names.empty() || IsBeingCleared(names.front().model)) return found;
+  std::vector<std::shared_ptr<TierChunk>> Seek(std::span<const ChunkName> names,
+                                               bool trust_held) override {
     const Deadline deadline = Clock::now() + lookup_timeout_;
-    Chunks::Answer answer = chunks_.Ask(names, Purpose::kLookup, deadline);
+    if (names.empty() || IsBeingCleared(names.front().model)) return {};
+    std::vector<std::shared_ptr<TierChunk>> found;
+    std::vector<ChunkName> asked;
+    for (const ChunkName& name : names) {
+      if (!found.emplace_back(trust_held ? found_.Find(name.key) : nullptr)) asked.push_back(name);
+    }
+    Chunks::Answer answer = chunks_.Ask(asked, Purpose::kLookup, deadline);
     if (absl::IsDeadlineExceeded(answer.status)) ++late_lookups_;
-    for (size_t i = 0; i < names.size(); ++i) {
-      std::optional<Manifest>& manifest = answer.manifests[i];
-      found.push_back(manifest
-                          ? std::make_shared<SharedChunk>(chunks_, names[i], *std::move(manifest))
-                          : nullptr);
+    for (size_t i = 0, next = 0; i < names.size(); ++i) {
+      if (found[i]) continue;
+      std::optional<Manifest>& manifest = answer.manifests[next++];
+      if (manifest) found[i] = found_.Add(names[i], *std::move(manifest));
     }
     return found;
   }
@@ -94,11 +102,11 @@ class RedisTier final : public SharedBackend {
     } else {
       KVDEPOT_ASSIGN_OR_RETURN(upload, chunks_.Upload(order));
     }
-    return std::make_shared<SharedChunk>(chunks_, order.name, Manifest{order.shape, {}}, upload);
+    return std::make_shared<WrittenChunk>(order, upload);
   }
 
   void Publish(TierChunk& written) override {
-    const std::string& upload = static_cast<SharedChunk&>(written).upload();
+    const std::string& upload = static_cast<WrittenChunk&>(written).upload();
     const std::lock_guard lock(mutex_);
     if (upload.empty()) return;
     uploads_.push_back({written.name(), upload});
@@ -109,47 +117,68 @@ class RedisTier final : public SharedBackend {
     const std::lock_guard lock(mutex_);
     std::erase_if(uploads_, [&](const auto& one) { return !model || one.name.model == *model; });
     known_.clear();
-    // The first may be under way already.
-    if (clears_.size() < 2 ||
-        std::find(clears_.begin() + 1, clears_.end(), model) == clears_.end()) {
-      clears_.push_back(model);
-    }
+    found_.Forget();
+    // One that has begun may be past some of what this one is for.
+    const auto covers = [&](const Clear& clear) { return clear.model == model && !clear.begun; };
+    if (std::ranges::none_of(clears_, covers)) clears_.push_back({model, chunks_.NewSweep(model)});
     return {};
   }
 
   absl::Status Sync(bool /*last*/) override {
+    absl::Status status;
     std::unique_lock lock(mutex_);
-    while (!clears_.empty()) {
-      const std::optional<ModelTag> model = clears_.front();
+    for (auto clear = clears_.begin(); clear != clears_.end();) {
+      const bool superseded = std::any_of(std::next(clear), clears_.end(), [&](const Clear& later) {
+        return later.model == clear->model;
+      });
+      clear->begun = true;
       lock.unlock();
-      const absl::Status status = chunks_.Clear(model);
+      const absl::Status swept =
+          superseded ? absl::OkStatus() : clear->sweep.Run([this] { Rename(); });
       lock.lock();
-      if (!status.ok()) {
-        // They would pile up, and their uploads expire anyway.
-        std::erase_if(uploads_, [&](const auto& one) { return Clearing(one.name.model); });
-        Rename(lock);
-        return status;
-      }
-      clears_.erase(clears_.begin());
+      status.Update(swept);
+      clear->failed = !swept.ok();
+      clear = swept.ok() ? clears_.erase(clear) : std::next(clear);
     }
-    Rename(lock);
-    return absl::OkStatus();
+    dropped_chunks_ +=
+        std::erase_if(uploads_, [&](auto& one) { return ClearFails(one.name.model); });
+    lock.unlock();
+    Rename();
+    return status;
   }
 
  private:
-  // A chunk that does not make it is only a miss.
-  void Rename(std::unique_lock<std::mutex>& lock) {
-    const std::vector<Chunks::Uploaded> uploads = std::exchange(uploads_, {});
+  struct Clear {
+    std::optional<ModelTag> model;
+    Sweep sweep;
+    bool begun = false;
+    bool failed = false;
+
+    bool Covers(ModelTag other) const { return model.value_or(other) == other; }
+  };
+
+  // Those that no clear would take for its own. A chunk that does not make it is only a miss.
+  void Rename() {
+    std::unique_lock lock(mutex_);
+    const auto ready = std::ranges::stable_partition(
+        uploads_, [this](const auto& one) { return Clearing(one.name.model); });
+    const std::vector<Chunks::Uploaded> uploads(ready.begin(), ready.end());
+    uploads_.erase(ready.begin(), ready.end());
     renaming_ = uploads.size();
     lock.unlock();
-    const absl::Status status = chunks_.Rename(uploads);
+    uint64_t failed = 0;
+    const absl::Status status = chunks_.Rename(uploads, failed);
     lock.lock();
     renaming_ = 0;
-    if (!status.ok()) known_.clear();
+    if (failed == 0) return;
+    dropped_chunks_ += failed;
+    rename_error_ = std::string(status.message());
+    known_.clear();
   }
 
   absl::StatusOr<bool> IsThere(const ChunkName& name) {
     std::unique_lock lock(mutex_);
+    if (ClearFails(name.model)) return absl::UnavailableError("a clear has yet to reach all of it");
     if (Clearing(name.model)) return false;
     const uint64_t discarded = chunks_.discarded();
     if (std::exchange(discarded_, discarded) != discarded || Clock::now() >= known_until_) {
@@ -169,23 +198,30 @@ class RedisTier final : public SharedBackend {
     return Clearing(model);
   }
 
-  // Needs the lock.
+  // These two need the lock.
   bool Clearing(ModelTag model) const {
-    return std::ranges::any_of(clears_, [&](auto clear) { return clear.value_or(model) == model; });
+    return std::ranges::any_of(clears_, [&](const Clear& clear) { return clear.Covers(model); });
+  }
+  bool ClearFails(ModelTag model) const {
+    return std::ranges::any_of(
+        clears_, [&](const Clear& clear) { return clear.failed && clear.Covers(model); });
   }
 
   const std::string name_;
   const Duration lookup_timeout_;
   Topology topology_;
   Chunks chunks_;
+  FoundChunks found_;
   std::atomic<uint64_t> late_lookups_ = 0;
   std::atomic<uint64_t> skipped_bytes_ = 0;
 
-  mutable std::mutex mutex_;  // no other is taken under it
+  mutable std::mutex mutex_;  // only that of found_ is taken under it
   // For the next sync: first the clears, then the uploads that came after them.
-  std::vector<std::optional<ModelTag>> clears_;
+  std::list<Clear> clears_;
   std::vector<Chunks::Uploaded> uploads_;
   uint64_t renaming_ = 0;
+  uint64_t dropped_chunks_ = 0;
+  std::string rename_error_;
   absl::flat_hash_set<Key> known_;
   Deadline known_until_;
   uint64_t discarded_ = 0;

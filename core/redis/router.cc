@@ -43,7 +43,9 @@ class Routing {
     places_.clear();
     Exchange(errands, topology_.address(), deadline);
     for (const Errand& errand : errands) {
-      NoteEnd(*errand.node, errand.status);
+      // One that has begun to answer a lookup was asked too much, and is not slow.
+      const bool begun = errand.items.front().call->reply.kind != Reply::Kind::kNone;
+      NoteEnd(*errand.node, errand.status, begun);
       for (const Errand::Item& item : errand.items) {
         if (item.call->reply.kind == Reply::Kind::kError) NoteError(*errand.node, *item.call);
       }
@@ -52,10 +54,10 @@ class Routing {
   }
 
  private:
-  void NoteEnd(Node& node, const absl::Status& status) {
+  void NoteEnd(Node& node, const absl::Status& status, bool begun) {
     const bool late = purpose_ == Purpose::kLookup && absl::IsDeadlineExceeded(status);
     if (!status.ok() && !late ? node.NoteDown()
-                              : purpose_ == Purpose::kLookup && node.NoteLookup(late)) {
+                              : purpose_ == Purpose::kLookup && node.NoteLookup(late && !begun)) {
       topology_.NoteTrouble(node, status);
     }
     if (!status.ok()) status_.Update(WithContext(status, node.endpoint().ToString()));
@@ -69,10 +71,11 @@ class Routing {
       return;
     }
     const std::string& text = call.reply.text;
+    if (absl::StartsWith(text, "READONLY")) topology_.NoteStale();
     const absl::Status error = absl::UnavailableError(Quoted(text.substr(0, 200)));
     if (std::ranges::any_of(kOutOfService,
                             [&](auto code) { return absl::StartsWith(text, code); })) {
-      NoteEnd(node, error);
+      NoteEnd(node, error, /*begun=*/true);
     }
     status_.Update(WithContext(error, node.endpoint().ToString()));
   }

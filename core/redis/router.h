@@ -10,6 +10,9 @@
 
 namespace kvdepot::redis {
 
+// A node that takes longer over a small call counts as down.
+inline constexpr auto kCallTime = std::chrono::seconds(2);
+
 enum class Purpose : uint8_t { kLookup, kRead, kWrite };
 
 // Takes each call to the node that serves its key, or all to `only`, and follows redirects. Those

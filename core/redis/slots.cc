@@ -1,5 +1,6 @@
 #include "core/redis/slots.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 
@@ -11,6 +12,15 @@ std::optional<Endpoint> EndpointOf(absl::string_view host, int64_t port, const E
   if (port <= 0 || port > UINT16_MAX || host == "?") return std::nullopt;
   return Endpoint{.host = host.empty() ? asked.host : std::string(host),
                   .port = static_cast<uint16_t>(port)};
+}
+
+std::optional<Endpoint> EndpointOf(absl::string_view text, const Endpoint& asked) {
+  const size_t colon = text.rfind(':');
+  int64_t port = 0;
+  if (colon == absl::string_view::npos || !absl::SimpleAtoi(text.substr(colon + 1), &port)) {
+    return std::nullopt;
+  }
+  return EndpointOf(text.substr(0, colon), port, asked);
 }
 
 }  // namespace
@@ -46,16 +56,24 @@ std::vector<SlotRange> ParseSlots(const Reply& reply, const Endpoint& asked) {
   return ranges;
 }
 
+std::vector<Endpoint> ParsePrimaries(const Reply& reply, const Endpoint& asked) {
+  constexpr size_t kWordsBeforeSlots = 8;
+  std::vector<Endpoint> primaries;
+  for (const absl::string_view line : absl::StrSplit(reply.text, '\n')) {
+    const std::vector<absl::string_view> words = absl::StrSplit(line, ' ');
+    if (words.size() < kWordsBeforeSlots || !absl::StrContains(words[2], "master")) continue;
+    const bool replaced = words.size() == kWordsBeforeSlots && absl::StrContains(words[2], "fail");
+    const auto endpoint = EndpointOf(words[1].substr(0, words[1].find('@')), asked);
+    if (endpoint && !replaced) primaries.push_back(*endpoint);
+  }
+  return primaries;
+}
+
 std::optional<Redirect> ParseRedirect(const Reply& reply, const Endpoint& asked) {
   if (reply.kind != Reply::Kind::kError) return std::nullopt;
   const std::vector<absl::string_view> words = absl::StrSplit(reply.text, ' ');
   if (words.size() != 3 || (words[0] != "MOVED" && words[0] != "ASK")) return std::nullopt;
-  const size_t colon = words[2].rfind(':');
-  int64_t port = 0;
-  if (colon == absl::string_view::npos || !absl::SimpleAtoi(words[2].substr(colon + 1), &port)) {
-    return std::nullopt;
-  }
-  const std::optional<Endpoint> to = EndpointOf(words[2].substr(0, colon), port, asked);
+  const std::optional<Endpoint> to = EndpointOf(words[2], asked);
   return to ? std::optional(Redirect{.to = *to, .once = words[0] == "ASK"}) : std::nullopt;
 }
 

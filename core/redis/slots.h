@@ -25,6 +25,10 @@ struct SlotRange {
 // From the answer of `asked` to CLUSTER SLOTS. Leaves out what makes no sense.
 std::vector<SlotRange> ParseSlots(const Reply& reply, const Endpoint& asked);
 
+// From the answer of `asked` to CLUSTER NODES: the primaries that may have keys. One that is taking
+// over its first slot has no range yet.
+std::vector<Endpoint> ParsePrimaries(const Reply& reply, const Endpoint& asked);
+
 struct Redirect {
   Endpoint to;
   // ASK and not MOVED: it holds for this command alone, which must follow an ASKING.

@@ -92,12 +92,14 @@ void Topology::Watch(const std::stop_token& stop) {
 absl::Status Topology::Refresh(const std::stop_token& stop) {
   const std::shared_ptr<const Map> old = map();
   std::vector<std::shared_ptr<Node>> known;
-  std::ranges::copy_if(old->primaries, std::back_inserter(known), IsUp);
+  // A single server's name may have come to stand for another.
+  if (old->clustered) std::ranges::copy_if(old->primaries, std::back_inserter(known), IsUp);
   // So that a fleet does not all ask the same one.
   std::ranges::shuffle(known, std::mt19937_64(RandomId()));
   absl::Status status;
   for (const std::shared_ptr<Node>& node : known) {
-    if ((status = AskForSlots(node, *old)).ok() || stop.stop_requested()) return status;
+    status = AskForSlots(node, *old);
+    if (status.ok() || stop.stop_requested()) return status;
   }
   for (const Endpoint& seed : address_.seeds) {
     const absl::StatusOr<std::vector<Endpoint>> endpoints = seed.Resolve();
@@ -117,11 +119,14 @@ absl::Status Topology::AskForSlots(const std::shared_ptr<Node>& node, const Map&
   Errand errand{.node = node, .items = {{&ping}, {&slots}}};
   Exchange({&errand, 1}, address_, Clock::now() + kAskTime);
   KVDEPOT_RETURN_IF_ERROR(WithContext(errand.status, name));
-  if (ping.reply.kind == Reply::Kind::kError) {
-    return absl::UnavailableError(absl::StrCat(name, ": ", Quoted(ping.reply.text)));
+  const bool single = absl::StrContains(slots.reply.text, "cluster support disabled") ||
+                      absl::StrContains(slots.reply.text, "unknown command");
+  for (const Reply* reply : {&ping.reply, single ? &ping.reply : &slots.reply}) {
+    if (reply->kind != Reply::Kind::kError) continue;
+    return absl::UnavailableError(absl::StrCat(name, ": ", Quoted(reply->text)));
   }
 
-  const auto map = std::make_shared<Map>(Map{.clustered = slots.reply.kind == Reply::Kind::kArray});
+  const auto map = std::make_shared<Map>(Map{.clustered = !single});
   for (const SlotRange& range : map->clustered
                                     ? ParseSlots(slots.reply, node->endpoint())
                                     : std::vector{SlotRange{.primary = node->endpoint()}}) {
@@ -133,9 +138,10 @@ absl::Status Topology::AskForSlots(const std::shared_ptr<Node>& node, const Map&
     if (owner == primaries.size()) primaries.push_back(old.NodeAt(endpoints->front()));
     std::fill_n(&map->owners[range.first], range.last + 1 - range.first, owner);
   }
+  if (map->primaries.empty()) return absl::UnavailableError(name + " knows of no slots");
   map->complete = std::ranges::count(map->owners, UINT16_MAX) == 0;
   const std::lock_guard lock(mutex_);
-  if (old.primaries.empty() && !map->primaries.empty()) {
+  if (old.primaries.empty()) {
     spdlog::info("the shared tier at {} has {} primaries", name, map->primaries.size());
   }
   map_ = map;

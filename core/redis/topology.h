@@ -46,8 +46,6 @@ class Topology : Immovable {
   bool any_up() const { return any_up_; }
   std::string last_error() const;
 
-  // Asks for the slots now, which may take seconds.
-  absl::Status Refresh(const std::stop_token& stop = {});
   // The slots may have moved.
   void NoteStale();
   // `node` has just left the state kUp.
@@ -55,6 +53,7 @@ class Topology : Immovable {
 
  private:
   void Watch(const std::stop_token& stop);
+  absl::Status Refresh(const std::stop_token& stop);
   absl::Status AskForSlots(const std::shared_ptr<Node>& node, const Map& old);
   void Check();
   bool Recount();  // needs the lock; whether all is well

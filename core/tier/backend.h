@@ -132,6 +132,8 @@ class SharedBackend : public Backend {
     uint64_t late_lookups = 0;
     // Of writes that it had no need of.
     uint64_t skipped_bytes = 0;
+    // Written and published, and lost before a sync.
+    uint64_t dropped_chunks = 0;
     std::string last_error = {};
   };
 
@@ -141,8 +143,10 @@ class SharedBackend : public Backend {
   virtual bool reachable() const = 0;
 
   // For each of one model's `names`, the chunk if it finds that in one round trip, within its
-  // deadline. Null if not; or none at all.
-  virtual std::vector<std::shared_ptr<TierChunk>> Seek(std::span<const ChunkName> names) = 0;
+  // deadline. Null if not; or none at all. With `trust_held`, it does not ask again about those
+  // that it has found before and that are still held.
+  virtual std::vector<std::shared_ptr<TierChunk>> Seek(std::span<const ChunkName> names,
+                                                       bool trust_held) = 0;
 };
 
 }  // namespace kvdepot

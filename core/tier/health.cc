@@ -6,17 +6,17 @@
 
 namespace kvdepot {
 
-Health::Health(std::string name, Duration timeout, bool gives_up, std::function<void()> changed)
+Health::Health(std::string name, Duration timeout, bool judges, std::function<void()> changed)
     : name_(std::move(name)),
       timeout_(timeout),
-      gives_up_(gives_up),
+      judges_(judges),
       changed_(std::move(changed)),
       watchdog_([this](const std::stop_token& stop) { WatchClock(stop); }) {}
 
 absl::Status Health::Watch(absl::FunctionRef<absl::Status()> operation) {
   std::unique_lock lock(mutex_);
   const auto running = running_.insert(running_.end(), Clock::now() + timeout_);
-  if (watchdog_asleep_) work_.notify_one();
+  if (watchdog_asleep_ && judges_) work_.notify_one();
   lock.unlock();
   absl::Status status = operation();
   lock.lock();
@@ -41,7 +41,8 @@ void Health::WatchClock(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   while (true) {
     watchdog_asleep_ = true;
-    work_.wait(lock, stop, [&] { return !running_.empty() && state_ == State::kServing; });
+    work_.wait(lock, stop,
+               [&] { return judges_ && !running_.empty() && state_ == State::kServing; });
     watchdog_asleep_ = false;
     if (stop.stop_requested()) return;
     const Deadline overdue = running_.front();
@@ -60,13 +61,13 @@ void Health::Note(const absl::Status& status) {
   }
   if (absl::IsResourceExhausted(status) || absl::IsDataLoss(status)) return;
   ++failures_;
-  if (!gives_up_) return;
+  if (!judges_) return;
   recent_failures_.push_back(now);
   while (recent_failures_.front() < now - kFailureWindow) recent_failures_.pop_front();
 }
 
 void Health::Update(std::unique_lock<std::mutex>& lock) {
-  if (state_ == State::kFailed) return;
+  if (state_ == State::kFailed || !judges_) return;
   State state = State::kServing;
   if (recent_failures_.size() >= kFailureLimit) {
     state = State::kFailed;

@@ -35,9 +35,9 @@ class Health : Immovable {
     std::string last_error;
   };
 
-  // `changed` is called, with no lock held, after each change of state. Without `gives_up` it is
-  // never kFailed.
-  Health(std::string name, Duration timeout, bool gives_up, std::function<void()> changed);
+  // `changed` is called, with no lock held, after each change of state. Without `judges` it only
+  // counts, and is always kServing.
+  Health(std::string name, Duration timeout, bool judges, std::function<void()> changed);
 
   // Runs `operation`, and takes note of how long it takes and how it ends.
   absl::Status Watch(absl::FunctionRef<absl::Status()> operation);
@@ -56,7 +56,7 @@ class Health : Immovable {
 
   const std::string name_;
   const Duration timeout_;
-  const bool gives_up_;
+  const bool judges_;
   const std::function<void()> changed_;
   std::atomic<State> state_ = State::kServing;
 

@@ -10,8 +10,9 @@ import threading
 import numpy as np
 import pytest
 
+import kvdepot
 from harness.daemon import ROOT, wait_until
-from harness.redis import Cluster
+from harness.redis import Cluster, Server, free_port
 from harness.worker import prompt
 
 LENGTH = 200
@@ -168,6 +169,53 @@ def test_cluster_fills_up_and_values_are_corrupted(start_fleet):
     wait_until(corrupt, timeout=60)
     fleet.wait_until_whole()
     assert fleet.hits > 0
+
+
+def test_clear_does_the_nodes_that_it_can_once_and_waits_for_the_rest(
+    stack, start_daemon, new_worker
+):
+    cluster = stack.enter_context(Cluster())
+    flags = "--remote", cluster.url, "--remote-timeout", "1"
+    a, b = (new_worker(start_daemon(*flags)) for _ in range(2))
+    first, lost, last = cluster.primaries
+    a.save(prompt(1, 384))
+    lost.kill()
+    with pytest.raises(kvdepot.Error, match=str(lost.port)):
+        a.client.clear()
+    assert first.chunks() == last.chunks() == []
+
+    for number in range(2, 20):
+        b.save(prompt(number, 32))
+    kept = {*first.chunks(), *last.chunks()}
+    with pytest.raises(kvdepot.Error):
+        a.client.flush()
+    lost.start()
+    wait_until(lambda: a.client.status()["remotes"][0]["state"] == "serving")
+    a.client.flush()
+    assert set(cluster.chunks()) == kept != set()
+
+
+def test_seed_with_no_slots_is_passed_over_and_cleared_once_it_has_keys(
+    stack, start_daemon, new_worker
+):
+    cluster, bus = stack.enter_context(Cluster()), free_port()
+    new = stack.enter_context(Server("--cluster-enabled", "yes", "--cluster-port", bus))
+    url = f"{new.url},127.0.0.1:{cluster.primaries[0].port}"
+    worker = new_worker(start_daemon("--remote", url, "--remote-timeout", "1"))
+    worker.save(LOCAL)
+    source, new.id = (
+        next(node for node in cluster.primaries if node.chunks()),
+        new("CLUSTER", "MYID"),
+    )
+    source("CLUSTER", "MEET", "127.0.0.1", new.port, bus)
+    wait_until(lambda: all(new.id in node("CLUSTER", "NODES") for node in cluster.primaries))
+    wait_until(
+        lambda: b"cluster_state:ok" in new("CLUSTER", "INFO") and len(new("CLUSTER", "SLOTS")) == 3
+    )
+    with cluster.moving(source("CLUSTER", "KEYSLOT", source.chunks()[0]), source, new):
+        assert new.chunks()
+        worker.client.clear()
+        assert new.chunks() == cluster.chunks() == []
 
 
 def test_example_deployment_shares_chunks(stack, start_daemon, new_worker, tmp_path):

@@ -251,6 +251,52 @@ def test_retrieve_from_a_frozen_tier_ends_and_so_does_the_daemon(new_node, serve
     a.daemon.stop()
 
 
+def test_frozen_tier_takes_no_room_from_a_pool_that_only_stages(new_node, server, disk):
+    a = new_node(*disk.arguments, "--disk-only", size="1MiB")
+    server.freeze()
+    for number in range(12):
+        assert a.store(prompt(number, 128)) == 128
+        a.daemon.wait_until_idle()
+    server.thaw()
+
+
+def test_prefix_that_outgrows_the_pool_reaches_the_tier_whole(new_node, server, disk):
+    a = new_node(*disk.arguments, size="512KiB", shape=Shape(blocks=192))
+    a.save(prompt(1, 1536), step=32)
+    assert (len(server.chunks()), remote(a)["dropped_writes"]) == (48, 0)
+
+
+def test_leased_hit_is_not_lost_to_a_late_answer(new_node, server):
+    tokens, a, b = prompt(1, 384), new_node(), new_node(size="256KiB", timeout=0.1)
+    a.save(tokens)
+    lease = wait_until(lambda: (held := b.cache.lease(tokens)).tokens == 384 and held)
+    server("CLIENT", "PAUSE", 400)
+    assert b.retrieve(tokens) == lease.tokens
+
+
+def test_long_clear_leaves_other_models_served(new_node, server):
+    a, b = new_node("--disk-timeout", "0.001"), new_node()
+    b.save(TOKENS)
+    server("EVAL", "for i = 1, 100000 do redis.call('SET', i, 1) end", 0)
+    with pytest.raises(kvdepot.Error, match="in time"):
+        a.client.clear("other")
+    assert a.retrieve(TOKENS) == 100
+
+
+def test_chunks_that_cannot_be_renamed_count_as_dropped(new_node, server):
+    a = new_node()
+    server("ACL", "SETUSER", "default", "-renamenx")
+    a.save(TOKENS)
+    assert (remote(a)["dropped_writes"], server("KEYS", "*")) == (4, [])
+    assert "renamenx" in remote(a)["last_error"]
+
+
+def test_user_who_may_not_ask_for_the_slots_is_told(new_node, server):
+    server("ACL", "SETUSER", "default", "-cluster")
+    status = remote(new_node())
+    assert (status["state"], "NOPERM" in status["last_error"]) == ("down", True)
+
+
 def test_daemon_starts_before_the_server_and_outlives_idle_connections(new_node, server):
     server.kill()
     a, b = new_node(), new_node()
@@ -288,6 +334,8 @@ def test_something_else_at_the_address_is_a_tier_that_is_down(new_node, stack, a
     assert (a.store(TOKENS), a.cache.lookup(prompt(2, 50)), remote(a)["state"]) == (100, 0, "down")
 
 
+# As in docs/shared-tier.md.
+NEEDED = ["+@read", "+@write", "+@connection", "+cluster|slots", "+cluster|nodes", "+cluster|info"]
 SECRET = "s3cr@t:/%"
 ESCAPED = "s3cr%40t:%2F%25"
 
@@ -295,7 +343,7 @@ ESCAPED = "s3cr%40t:%2F%25"
 @pytest.mark.parametrize("way", ["url", "user", "file", "environment", "wrong"])
 def test_password_works_and_is_shown_nowhere(stack, start_daemon, new_worker, tmp_path, way):
     server = stack.enter_context(Server(password=SECRET))
-    server("ACL", "SETUSER", "depot", "on", f">{SECRET}!", "~kvdepot:*", "+@all")
+    server("ACL", "SETUSER", "depot", "on", f">{SECRET}!", "~kvdepot:*", *NEEDED)
     (tmp_path / "password").write_bytes(f"\ufeff{SECRET}\r\n".encode())
     place = f"localhost:{server.port}"
     flags = {

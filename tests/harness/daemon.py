@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+from harness.process import Stoppable
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("KVDEPOT_BIN", ROOT / "build/release/bin"))
@@ -29,7 +30,7 @@ def cli(*arguments, **options):
     )
 
 
-class Daemon:
+class Daemon(Stoppable):
     def __init__(self, *arguments, size="64MiB", env=None, faulty=False):
         # Not under pytest's folder, whose name is too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="kvdepot-", dir="/tmp"))
@@ -100,17 +101,6 @@ class Daemon:
             "mappings": maps.count("/memfd:") - counter_pages,
             "counter_pages": counter_pages,
         }
-
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitpid(self.process.pid, os.WUNTRACED)
-
-    def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
 
     def __enter__(self):
         return self

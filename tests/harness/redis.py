@@ -1,13 +1,12 @@
 """Real Redis servers on loopback, alone or as a cluster."""
 
 import contextlib
-import os
-import signal
 import socket
 import subprocess
 import tempfile
 
 from harness.daemon import wait_until
+from harness.process import Stoppable
 
 
 def free_port():
@@ -30,7 +29,7 @@ def _read(stream):
     return int(line) if kind == b":" else line
 
 
-class Server:
+class Server(Stoppable):
     def __init__(self, *arguments, password=None):
         self.port, self.password = free_port(), password
         self.url = f"redis://127.0.0.1:{self.port}"
@@ -65,17 +64,6 @@ class Server:
 
     def chunks(self):
         return self("KEYS", "*:c:*")
-
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitpid(self.process.pid, os.WUNTRACED)
-
-    def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
 
     def __enter__(self):
         return self.start()
