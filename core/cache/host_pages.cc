@@ -44,8 +44,11 @@ absl::StatusOr<Transfer> HostPages::PlanCopy(Plan plan, const PageCopy& copy) {
   const auto pairs = static_cast<uint32_t>(copy.pages.size());
   for (uint32_t pool = 0; pool < extents_.size(); ++pool) {
     std::vector<Plan::Part> parts;
-    parts.reserve(pairs);
     for (uint32_t i = 0; i < pairs; ++i) {
+      if (i > 0 && PageOf(copy.pages[i]) == PageOf(copy.pages[i - 1]) + 1) {
+        parts.back().moved.end += page_size_;
+        continue;
+      }
       parts.push_back({.extent = extents_[pool],
                        .held = {.begin = 0, .end = count() * page_size_},
                        .moved = {.begin = i * page_size_, .end = (i + 1) * page_size_},
