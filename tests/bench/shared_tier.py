@@ -1,6 +1,7 @@
 """The shared tier on a Redis server on loopback, beside redis-benchmark on the same server."""
 
 import contextlib
+import os
 import subprocess
 from statistics import median
 
@@ -56,6 +57,8 @@ def measure(server, writer, reader, model, tokens):
 
 def lookups(stack, server):
     """Of a prompt that has 1,024 tokens locally, and 976 nowhere. The daemons take turns."""
+    # Or the cores that each daemon's threads happen to get would decide it.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     dead, frozen = (stack.enter_context(Server()) for _ in range(2))
     caches, tokens = {}, np.arange(2000, dtype=np.int32)
     for name, remote in {"none": None, "dead": dead, "frozen": frozen, "live": server}.items():
