@@ -12,6 +12,7 @@ from harness import cuda
 from harness.cpu import Cpu
 from harness.daemon import SIMULATED_DRIVER, Daemon
 from harness.kv import Shape
+from harness.paged import Paged
 from harness.worker import Worker
 
 
@@ -123,3 +124,14 @@ def new_worker(stack, connect):
         return worker
 
     return new_worker
+
+
+@pytest.fixture
+def new_paged(stack):
+    def new_paged(device=None, *shapes, zero=True):
+        paged = Paged(device or Cpu(), shapes or [Shape()], zero)
+        for kv in paged.kvs:
+            stack.callback(kv.free)
+        return paged
+
+    return new_paged
